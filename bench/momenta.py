@@ -33,7 +33,7 @@ def language_model() -> Tensors:
 
 
 def small_transformer(steps: int) -> Tensors:
-    """From scratch, on bytes. Its matrices are the narrowest that may join their runs."""
+    """From scratch, on bytes. Its matrices are the narrowest that `fast` may deflate."""
     sizes = {"vocab_size": 256, "n_positions": 128, "n_embd": 256, "n_layer": 2, "n_head": 4}
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model("gpt2", **sizes))
     hidden = {

@@ -69,10 +69,13 @@ EngineKind choose_engine(EngineKind requested, Precision precision, Processor pr
   return engine;
 }
 
-Precision fast_precision(EngineKind requested, Index short_side, Processor processor) {
+Precision fast_precision(EngineKind requested, Index short_side, Index long_side,
+                         Processor processor) {
   for (const auto& [kind, traits] : table_for(processor)) {
-    if (traits.obstacle.empty() && (requested == EngineKind::automatic || requested == kind))
-      return short_side >= traits.least_side_for_fast ? traits.fast : Precision::fp32;
+    if (!traits.obstacle.empty() || (requested != EngineKind::automatic && requested != kind))
+      continue;
+    const bool in_lanes = traits.vector_bytes > 0 && suits_lanes(short_side, long_side);
+    return short_side >= traits.least_side_for_fast && !in_lanes ? traits.fast : Precision::fp32;
   }
   return Precision::fp32;
 }

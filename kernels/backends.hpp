@@ -15,9 +15,9 @@ namespace kmuon::detail {
 /// The quickest first. A row has a `kind`, its traits(processor), and gemm<Executor, T>(precision)
 /// for the executors and types that it serves.
 using Backends =
-    std::tuple<cpu::Backend, blas::VendorBackend<EngineKind::cuda>,
-               blas::VendorBackend<EngineKind::hip>, blas::VendorBackend<EngineKind::sycl>,
-               kokkos_kernels::Backend, portable::Backend>;
+    std::tuple<cpu::Backend<EngineKind::x86>, cpu::Backend<EngineKind::arm>,
+               blas::VendorBackend<EngineKind::cuda>, blas::VendorBackend<EngineKind::hip>,
+               blas::VendorBackend<EngineKind::sycl>, kokkos_kernels::Backend, portable::Backend>;
 
 /// The GEMM of the back end that choose_engine has returned.
 template <class Executor, class T>
@@ -60,6 +60,15 @@ struct ChosenGemm {
 
 template <class Executor, class T>
 using ChosenEngine = BoundEngine<Executor, ChosenGemm<Executor, T>>;
+
+/// The same back end in fp32, or in fp64 if it is in that. It shares the scratch, so the engine
+/// must form a product that is not of two symmetric matrices before it trusts its pack cache again.
+template <class Executor, class T>
+ChosenEngine<Executor, Real<T>> in_full_precision(const ChosenEngine<Executor, T>& engine) {
+  return {engine.executor,
+          {engine.gemm.kind, std::is_same_v<T, double> ? Precision::fp64 : Precision::fp32},
+          {engine.scratch.data}};
+}
 
 template <class Executor, class T>
 Index ChosenGemm<Executor, T>::scratch_bytes(const ProductShape& shape, int workers) const {

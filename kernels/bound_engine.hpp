@@ -2,6 +2,7 @@
 
 #include <kmuon/algebra/engine_concept.hpp>
 #include <kmuon/kernels/gemm.hpp>
+#include <kmuon/kernels/portable/eigensolver.hpp>
 #include <kmuon/kernels/portable/map.hpp>
 #include <kmuon/kernels/portable/measure.hpp>
 
@@ -38,6 +39,18 @@ struct BoundEngine {
   KMUON_ANY_EXECUTOR void evaluate(const Measurement<value_type>& measurement) const {
     executor.for_each(measurement.values.batch * measurement.values.rows,
                       TakeMeasure<value_type>{measurement});
+  }
+
+  KMUON_ANY_EXECUTOR void evaluate(const Orthonormalization<value_type>& task) const {
+    executor.for_each(task.rows.batch, Orthonormalize<value_type>{task});
+    scratch = {scratch.data};
+  }
+
+  void evaluate(const Diagonalization<value_type>& task) const {
+    static_assert(DrivenByHost<Executor>,
+                  "kmuon: a TeamEngine has too little scratch for eigenpairs().");
+    executor.for_each(task.of.rows == 0 ? 0 : task.vectors.batch, Diagonalize<value_type>{task});
+    scratch = {scratch.data};
   }
 
   KMUON_ANY_EXECUTOR_TEMPLATE(class Out, class Right)

@@ -10,10 +10,19 @@
 
 namespace kmuon {
 
-enum class EngineKind : std::uint8_t { automatic, portable, kokkos_kernels, x86, cuda, hip, sycl };
+enum class EngineKind : std::uint8_t {
+  automatic,
+  portable,
+  kokkos_kernels,
+  x86,
+  cuda,
+  hip,
+  sycl,
+  arm
+};
 
-constexpr detail::Spellings<7> spellings(EngineKind) {
-  return {"engine", {"auto", "portable", "kokkos-kernels", "x86", "cuda", "hip", "sycl"}};
+constexpr detail::Spellings<8> spellings(EngineKind) {
+  return {"engine", {"auto", "portable", "kokkos-kernels", "x86", "cuda", "hip", "sycl", "arm"}};
 }
 
 namespace detail {
@@ -28,9 +37,9 @@ struct BackendTraits {
   Index least_side_for_fast = 0;       // from this short side on,
   Index least_side_for_fast_runs = 0;  // and in runs of several steps from this one on
   Index row_multiple = 1;              // what rows are padded to, in elements
-  Index small_side_multiple = 1;       // what the sides of a small matrix are filled up to
-  bool has_own_threads = true;         // so it cannot work inside one of ours
-  bool is_tuned = true;                // else `automatic` passes over it
+  Index vector_bytes = 0;  // if it rounds sides up to vectors, or else has a matrix in each lane
+  bool has_own_threads = true;  // so it cannot work inside one of ours
+  bool is_tuned = true;         // else `automatic` passes over it
 };
 
 const BackendTraits& traits_of(EngineKind engine, Processor processor);
@@ -43,12 +52,18 @@ constexpr bool is_tiny(Index short_side, Index long_side) {
   return short_side <= 32 && long_side <= 1024;
 }
 
+/// Whether a CPU is quickest with one matrix in each lane of a vector. They then fill its L2 cache.
+constexpr bool suits_lanes(Index short_side, Index long_side) {
+  return short_side <= 56 && long_side <= 128 && short_side * long_side <= 4096;
+}
+
 /// Resolves `automatic`, and throws where there is an obstacle.
 EngineKind choose_engine(EngineKind requested, Precision precision, Processor processor,
                          bool tiny = false);
 
-/// What `fast` means for a matrix with this short side.
-Precision fast_precision(EngineKind requested, Index short_side, Processor processor);
+/// What `fast` means for a matrix with these sides.
+Precision fast_precision(EngineKind requested, Index short_side, Index long_side,
+                         Processor processor);
 
 }  // namespace detail
 }  // namespace kmuon

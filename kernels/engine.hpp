@@ -74,6 +74,11 @@ class CheckedEngine {
         .evaluate(assignment);
   }
 
+  template <OneOf<Orthonormalization<T>, Diagonalization<T>> Task>
+  void evaluate(const Task& task) const {
+    bound<T>(nullptr).evaluate(task);
+  }
+
   template <class Scalar>
   void evaluate(Measurement<Scalar>& measurement) const {
     bound<Scalar>(form_product(measurement)).evaluate(measurement);

@@ -8,6 +8,7 @@
 
 #include <kmuon/algebra/assignment.hpp>
 #include <kmuon/kernels/catalog.hpp>
+#include <kmuon/kernels/lookahead.hpp>
 
 namespace kmuon::detail {
 
@@ -24,6 +25,7 @@ struct GemmScratch {
   /// The symmetric matrices whose panels the last products left in the two halves of the scratch.
   /// A step uses R and Z several times each. Whatever else writes to them must clear this.
   std::array<const void*, 2> pack_cache{};
+  Lookahead* ahead = nullptr;  // only for an executor of one thread
 };
 
 }  // namespace kmuon::detail

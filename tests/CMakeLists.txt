@@ -4,15 +4,16 @@ include(support/entries.cmake)
 
 set(cases
   core/core_test.cpp core/overlap_test.cpp
-  algebra/algebra_test.cpp algebra/matrix_test.cpp algebra/tensor_test.cpp
+  algebra/algebra_test.cpp algebra/factorization_test.cpp algebra/matrix_test.cpp
+  algebra/tensor_test.cpp
   capi/capi_test.cpp
   comm/communicator_test.cpp
   distributed/agreement_test.cpp distributed/data_parallel_test.cpp
   distributed/strategies_test.cpp distributed/plan_test.cpp
   io/mutation_test.cpp io/readers.cpp
-  kernels/conformance_test.cpp kernels/vendor_test.cpp kernels/x86_test.cpp
-  ns/accuracy_test.cpp ns/axes_test.cpp ns/plan_test.cpp ns/promise_test.cpp
-  ns/schedule_test.cpp ns/variants_test.cpp
+  kernels/conformance_test.cpp kernels/vendor_test.cpp kernels/cpu_test.cpp
+  ns/accuracy_test.cpp ns/axes_test.cpp ns/deflation_test.cpp ns/lanes_test.cpp ns/plan_test.cpp
+  ns/promise_test.cpp ns/schedule_test.cpp ns/variants_test.cpp
   optim/complex_test.cpp optim/device_test.cpp optim/parameters_test.cpp optim/restart_test.cpp
   optim/rule_test.cpp optim/state_test.cpp optim/step_test.cpp optim/variants_test.cpp
   partition/partition_test.cpp)
@@ -42,7 +43,7 @@ endif()
 add_output_test(work_sharing "test cases: +[1-9]" $<TARGET_FILE:kmuon_work_sharing>)
 set_tests_properties(work_sharing PROPERTIES TIMEOUT 300)
 
-foreach(entry "many_threads;helpers*" "many_threads_join;fast joins*")
+foreach(entry "many_threads;helpers*" "many_threads_deflate;fast deflates*")
   list(POP_FRONT entry name)
   add_test(NAME ${name} COMMAND kmuon_tests --test-case=${entry})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT OMP_NUM_THREADS=9

@@ -24,6 +24,8 @@ std::vector<SweepEntry> all_variants(const std::vector<SweepEntry>& own) {
   all.push_back({"aol-scaled", {.scaling = Scaling::aol}});
   all.push_back({"jordan-standard", {.algorithm = Algorithm::standard}});
   all.push_back({"jordan-one-run", {.runs = {5}}});
+  all.push_back({"jordan-undeflated", {.deflation = Deflation::off}});
+  all.push_back({"jordan-deflated", {.deflation = Deflation::on}});
   all.push_back({"polar-express-8", {.schedule = Schedule::named("polar-express"), .steps = 8}});
   for (const SweepEntry& entry : own) {
     detail::require(std::regex_match(entry.name, std::regex(R"([\w.+-]+)")) &&
@@ -75,7 +77,7 @@ struct SweepFlags {
                                                         const NewtonSchulz& options) const {
     const Choice choice = detail::choose(options, input.rows, input.cols, sweep_processor);
     const bool repeats =
-        !choice.may_join_runs && std::ranges::count(precisions, name_of(choice.precision)) > 0;
+        !choice.may_deflate && std::ranges::count(precisions, name_of(choice.precision)) > 0;
     const bool wanted = engines.empty() || std::ranges::count(engines, name_of(choice.engine)) > 0;
     return std::vector<EngineKind>(wanted && !repeats ? 1 : 0, choice.engine);
   }

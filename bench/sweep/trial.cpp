@@ -28,6 +28,7 @@ std::vector<double> exactly(NewtonSchulz options, const Stack<double>& stack) {
   options.engine = EngineKind::automatic;
   options.algorithm = Algorithm::standard;
   options.runs = {};
+  options.deflation = Deflation::off;
   orthogonalize(Exec{}, stack, stack, options);
   return first_values(stack, static_cast<Index>(stack.size()));
 }
@@ -85,7 +86,10 @@ void Trials::run(const Case& one, benchmark::State& state) {
   state.counters.insert(accuracy_.begin(), accuracy_.end());
   state.counters["flops"] = rate(flops);
   state.counters["share_of_peak"] = rate(flops / best);
-  state.SetLabel("runs " + detail::joined(choice_.runs, ","));
+  const std::string shortened =
+      detail::concat(", deflated to ", choice_.steps - choice_.saved_steps);
+  state.SetLabel("runs " + detail::joined(choice_.runs, ",") +
+                 (choice_.saved_steps > 0 ? shortened : ""));
 }
 
 void Trials::judge(const Case& one, const HostMatrix& result) {

@@ -9,13 +9,15 @@ template <class Isa, Format F>
 struct BlockEpilogue {
   static constexpr int lanes = Isa::lanes;
   static constexpr bool int16 = F == Format::int16;
+  using Real = typename Isa::Real;
   using Floats = typename Isa::Floats;
   using B = Blocks<Isa>;
   using P = Packer<Isa, F>;
   using Block = typename B::Block;
 
   /// Fetches what `finish` will touch for one panel of rows, while the microkernel runs.
-  [[gnu::always_inline]] static void prefetch(const Arguments& p, Index i, Index j, Index cols) {
+  [[gnu::always_inline]] static void prefetch(const Arguments<Real>& p, Index i, Index j,
+                                              Index cols) {
     B::prefetch(p.result, i, j, lanes, cols);
     if (p.symmetric) B::prefetch(p.result, j, i, cols, lanes);
     if (int16 && p.left.symmetric) B::prefetch(p.right.source, i, j, lanes, cols);
@@ -23,14 +25,14 @@ struct BlockEpilogue {
       B::prefetch(left_factor(p), i, j, lanes, cols);
     }
     for (int t = 0; t < p.addend_count; ++t) {
-      const StridedMatrix& addend = p.addends[t].matrix;
+      const StridedMatrix<Real>& addend = p.addends[t].matrix;
       if (addend.data != p.left.source.data && addend.data != p.right.source.data) {
         B::prefetch(addend, i, j, lanes, cols);
       }
     }
   }
 
-  [[gnu::noinline]] static void finish(const Arguments& p, Index i, Index j, Floats* sums) {
+  [[gnu::noinline]] static void finish(const Arguments<Real>& p, Index i, Index j, Floats* sums) {
     if (int16 && i == j) correct_diagonal(p, i, sums);
     Block block;
     Block spare;
@@ -38,7 +40,7 @@ struct BlockEpilogue {
 
     if (int16 && p.left.symmetric) {
       const auto right = B::rows(p.right.source, i, j, spare);
-      const auto* const entries = reinterpret_cast<const float*>(diagonal_of(p.left, i));
+      const auto* const entries = reinterpret_cast<const Real*>(diagonal_of(p.left, i));
       KMUON_UNROLL for (int r = 0; r < lanes; ++r) {
         block[r] = Isa::fma(Isa::broadcast(entries + r), right[r], block[r]);
       }
@@ -51,7 +53,7 @@ struct BlockEpilogue {
     KMUON_UNROLL for (int r = 0; r < lanes; ++r) block[r] *= p.coefficient;
 
     for (int t = 0; t < p.addend_count; ++t) {
-      const Addend& addend = p.addends[t];
+      const Addend<Real>& addend = p.addends[t];
       auto rows = B::rows(addend.matrix, i, j, spare);
       if (addend.row_factors.data != nullptr || addend.col_factors.data != nullptr)
         rows = scale(addend, i, j, rows, spare);
@@ -69,15 +71,15 @@ struct BlockEpilogue {
   }
 
  private:
-  static StridedMatrix left_factor(const Arguments& p) {
+  static StridedMatrix<Real> left_factor(const Arguments<Real>& p) {
     return p.left.symmetric ? p.left.source : B::transposed(p.left.source);
   }
 
-  static const Floats* diagonal_of(const Factor& factor, Index column) {
+  static const Floats* diagonal_of(const Factor<Real>& factor, Index column) {
     return P::panel(factor, column / P::block_depth, column) + diagonal;
   }
 
-  [[gnu::noinline]] static void correct_diagonal(const Arguments& p, Index i, Floats* sums) {
+  [[gnu::noinline]] static void correct_diagonal(const Arguments<Real>& p, Index i, Floats* sums) {
     if (p.left.symmetric && p.right.symmetric) {
       // Both diagonal terms of `finish` hold this product.
       const Floats counted_twice = *diagonal_of(p.left, i) * *diagonal_of(p.right, i);
@@ -92,31 +94,32 @@ struct BlockEpilogue {
     }
   }
 
-  static Floats entries_of(const Diagonal& factors, Index first, Index size) {
+  static Floats entries_of(const Diagonal<Real>& factors, Index first, Index size) {
     Floats entries = Floats{} + 1;
     for (int r = 0; factors.data != nullptr && r < B::at_most(size - first, lanes); ++r)
       entries[r] = factors.data[(first + r) * factors.stride];
     return entries;
   }
 
-  [[gnu::noinline]] static typename B::Rows scale(const Addend& addend, Index i, Index j,
+  [[gnu::noinline]] static typename B::Rows scale(const Addend<Real>& addend, Index i, Index j,
                                                   typename B::Rows rows, Block& spare) {
     const Floats down = entries_of(addend.row_factors, i, addend.matrix.rows);
     const Floats across = entries_of(addend.col_factors, j, addend.matrix.cols);
     for (int r = 0; r < lanes; ++r) spare[r] = rows[r] * (down[r] * across);
-    return {reinterpret_cast<const float*>(spare), lanes};
+    return {reinterpret_cast<const Real*>(spare), lanes};
   }
 
-  [[gnu::always_inline]] static void shift_and_mirror_within(const Arguments& p, Block& block) {
+  [[gnu::always_inline]] static void shift_and_mirror_within(const Arguments<Real>& p,
+                                                             Block& block) {
     Block mirror;
     KMUON_UNROLL for (int r = 0; r < lanes; ++r) {
-      block[r] = Isa::lane_numbers == r ? block[r] + p.shift : block[r];
+      block[r] = Isa::lane_numbers() == r ? block[r] + p.shift : block[r];
       mirror[r] = block[r];
     }
     if (!p.symmetric) return;
     Isa::transpose(mirror);
     KMUON_UNROLL for (int r = 0; r < lanes; ++r) {
-      block[r] = Isa::lane_numbers > r ? mirror[r] : block[r];
+      block[r] = Isa::lane_numbers() > r ? mirror[r] : block[r];
     }
   }
 };

@@ -9,15 +9,15 @@
 namespace kmuon::detail::cpu {
 namespace {
 
-static_assert(std::size(Arguments{}.addends) == max_terms);
+static_assert(std::size(Arguments<float>{}.addends) == max_terms);
 
-template <class T>
-StridedMatrix strided(const Operand<T>& operand, Index matrix, bool transposed) {
+template <class T, class R = Real<std::remove_const_t<T>>>
+StridedMatrix<R> strided(const Operand<T>& operand, Index matrix, bool transposed) {
   // A symmetric matrix reads the same either way, so read it along its unit stride.
   const auto a =
       (operand.symmetric ? operand.row_stride == 1 : transposed) ? operand.transposed() : operand;
   using Element = std::remove_const_t<T>;
-  return {reinterpret_cast<float*>(const_cast<Element*>(a.data) + matrix * a.batch_stride),
+  return {reinterpret_cast<R*>(const_cast<Element*>(a.data) + matrix * a.batch_stride),
           a.rows,
           a.cols,
           a.row_stride,
@@ -25,23 +25,29 @@ StridedMatrix strided(const Operand<T>& operand, Index matrix, bool transposed) 
           std::is_same_v<Element, BFloat16>};
 }
 
-Index panel_floats(Index depth, const Kernels& kernels) {
+template <class R>
+Index panel_floats(Index depth, const Kernels<R>& kernels) {
   const Index words = ceil_div(depth, kernels.block_depth / panel_words);
   return (header_vectors + std::min<Index>(round_up(words, kernels.lanes), panel_words)) *
          kernels.lanes;
 }
 
-Index packed_floats(Index depth, Index width, const Kernels& kernels) {
+template <class R>
+Index packed_floats(Index depth, Index width, const Kernels<R>& kernels) {
   const Index panels = ceil_div(depth, kernels.block_depth) * ceil_div(width, kernels.lanes);
-  return round_up(panels * panel_floats(depth, kernels), cache_line / sizeof(float));
+  return round_up(panels * panel_floats(depth, kernels), cache_line / sizeof(R));
 }
 
-Factor make_factor(const StridedMatrix& source, bool symmetric, const Kernels& kernels,
-                   float* memory) {
+template <class R>
+Factor<R> make_factor(const StridedMatrix<R>& source, bool symmetric, Index other_width,
+                      const Kernels<R>& kernels, R* memory) {
   const Index lanes = kernels.lanes;
-  constexpr Index fits_l1 = 4096;
+  // Packing gains nothing if the factor fits the L1 cache, or meets only a panel or two.
+  constexpr Index fits_l1 = 16384 / sizeof(R);
+  const bool is_read_in_place =
+      source.rows * source.row_stride <= fits_l1 || other_width <= 2 * lanes;
   if (kernels.block_depth == panel_words && !source.bf16 && source.col_stride == 1 &&
-      source.cols % lanes == 0 && source.rows * source.row_stride <= fits_l1) {
+      source.cols % lanes == 0 && is_read_in_place) {
     return {source, symmetric,         true,  source.data,
             0,      source.row_stride, lanes, panel_words * source.row_stride,
             nullptr};
@@ -52,8 +58,9 @@ Factor make_factor(const StridedMatrix& source, bool symmetric, const Kernels& k
           nullptr};
 }
 
-bool same_panels(const Factor& a, const Factor& b) {
-  const auto key = [](const Factor& f) {
+template <class R>
+bool same_panels(const Factor<R>& a, const Factor<R>& b) {
+  const auto key = [](const Factor<R>& f) {
     return std::tie(f.source.data, f.source.cols, f.source.row_stride, f.source.col_stride,
                     f.symmetric);
   };
@@ -66,7 +73,8 @@ bool better_transposed(const Operand<T>& result) {
   return !result.symmetric && result.col_stride != 1 && result.row_stride == 1;
 }
 
-Diagonal diagonal_of(const Factors<float>& factors, Index matrix) {
+template <class R>
+Diagonal<R> diagonal_of(const Factors<R>& factors, Index matrix) {
   return {factors.data + matrix * factors.batch_stride, factors.stride};
 }
 
@@ -81,20 +89,21 @@ MultiIndex multi_index(const Loops& loops, Index element_size) {
 
 }  // namespace
 
-Index packed_bytes(const ProductShape& shape, const Kernels& kernels) {
+template <class R>
+Index packed_bytes(const ProductShape& shape, const Kernels<R>& kernels) {
   return (packed_floats(shape.depth, shape.rows, kernels) +
           packed_floats(shape.depth, shape.cols, kernels)) *
-         Index{sizeof(float)};
+         Index{sizeof(R)};
 }
 
-template <class T>
-Arguments make_arguments(const Assignment<T>& assignment, Index matrix, const Kernels& kernels,
-                         std::byte* scratch) {
+template <class T, class R>
+Arguments<R> make_arguments(const Assignment<T>& assignment, Index matrix,
+                            const Kernels<R>& kernels, std::byte* scratch) {
   const auto& [result, sum] = assignment;
   const Product<T>& product = sum.product;
   const bool flip = better_transposed(result);
 
-  Arguments arguments;  // not zeroed: that would take as long as a tiny product
+  Arguments<R> arguments;  // not zeroed: that would take as long as a tiny product
   arguments.result = strided(result, matrix, flip);
   arguments.symmetric = result.symmetric;
   arguments.coefficient = product.coefficient;
@@ -112,40 +121,53 @@ Arguments make_arguments(const Assignment<T>& assignment, Index matrix, const Ke
     return arguments;
   }
 
-  auto* const memory = reinterpret_cast<float*>(scratch);
-  Factor& first = flip ? arguments.right : arguments.left;
-  Factor& second = flip ? arguments.left : arguments.right;
-  first = make_factor(strided(product.left, matrix, true), product.left.symmetric, kernels, memory);
-  second = make_factor(strided(product.right, matrix, false), product.right.symmetric, kernels,
-                       memory + packed_floats(product.left.cols, product.left.rows, kernels));
+  auto* const memory = reinterpret_cast<R*>(scratch);
+  Factor<R>& first = flip ? arguments.right : arguments.left;
+  Factor<R>& second = flip ? arguments.left : arguments.right;
+  first = make_factor(strided(product.left, matrix, true), product.left.symmetric,
+                      product.right.cols, kernels, memory);
+  second =
+      make_factor(strided(product.right, matrix, false), product.right.symmetric, product.left.rows,
+                  kernels, memory + packed_floats(product.left.cols, product.left.rows, kernels));
   if (same_panels(first, second)) second.words = first.words;
   return arguments;
 }
 
-std::optional<TinyBatch> as_tiny_batch(const Assignment<float>& assignment,
-                                       const Kernels& kernels) {
+template <class R>
+std::optional<SmallBatch<R>> as_small_batch(const Assignment<R>& assignment,
+                                            const Kernels<R>& kernels) {
   const auto& [result, sum] = assignment;
   const auto& [coefficient, left, right] = sum.product;
-  if (!is_tiny_batch({result.batch, result.rows, result.cols, sum.has_product() ? left.cols : 0},
-                     kernels))
+  const Index depth = sum.has_product() ? left.cols : 0;
+  const auto is_interleaved = [](const auto& matrix) { return matrix.batch_stride == 1; };
+  const bool in_place =
+      kernels.compute_small != nullptr && result.batch % kernels.lanes == 0 &&
+      std::max({result.rows, result.cols, depth}) <= kernels.block_depth &&
+      is_interleaved(result) && (depth == 0 || (is_interleaved(left) && is_interleaved(right))) &&
+      std::ranges::all_of(std::span(sum.terms, sum.term_count), is_interleaved, &Term<R>::matrix);
+  if (!in_place && !is_tiny_batch({result.batch, result.rows, result.cols, depth}, kernels))
     return std::nullopt;
-  TinyBatch batch{make_arguments(assignment, 0, kernels, nullptr), result.batch_stride, 0, 0, {}};
+  SmallBatch<R> batch{
+      make_arguments(assignment, 0, kernels, nullptr), result.batch_stride, 0, 0, {}, nullptr};
   Index* stride = batch.addend_strides;
-  for (const Term<float>& term : std::span(sum.terms, sum.term_count)) {
+  for (const Term<R>& term : std::span(sum.terms, sum.term_count)) {
     if (term.row_factors.size >= 0 || term.col_factors.size >= 0) return std::nullopt;
     if (term.coefficient != 0) *stride++ = term.matrix.batch_stride;
   }
   if (!sum.has_product()) return batch;
   const bool flip = better_transposed(result);
-  (flip ? batch.first.right : batch.first.left).source = strided(left, 0, true);
-  (flip ? batch.first.left : batch.first.right).source = strided(right, 0, false);
+  Factor<R>& first = flip ? batch.first.right : batch.first.left;
+  Factor<R>& second = flip ? batch.first.left : batch.first.right;
+  std::tie(first.source, first.symmetric) = std::pair(strided(left, 0, true), left.symmetric);
+  std::tie(second.source, second.symmetric) = std::pair(strided(right, 0, false), right.symmetric);
   (flip ? batch.right_stride : batch.left_stride) = left.batch_stride;
   (flip ? batch.left_stride : batch.right_stride) = right.batch_stride;
   return batch;
 }
 
-TensorProduct::TensorProduct(const Contraction& contraction, float coefficient,
-                             const DenseLoop& epilogue, const Kernels& kernels)
+template <class R>
+TensorProduct<R>::TensorProduct(const Contraction& contraction, R coefficient,
+                                const DenseLoop& epilogue, const Kernels<R>& kernels)
     : contraction_(contraction),
       coefficient_(coefficient),
       epilogue_(epilogue),
@@ -165,7 +187,8 @@ TensorProduct::TensorProduct(const Contraction& contraction, float coefficient,
            axes_of(contraction.right, contraction.cols)};
 }
 
-Arguments TensorProduct::arguments(Index matrix, std::byte* scratch) const {
+template <class R>
+Arguments<R> TensorProduct<R>::arguments(Index matrix, std::byte* scratch) const {
   const auto [batch, rows, cols, depth, any_strides] = contraction_.shape;
   const bool bf16 = contraction_.left.type == ScalarType::bf16;
   const Index size = size_of(contraction_.left.type);
@@ -175,16 +198,16 @@ Arguments TensorProduct::arguments(Index matrix, std::byte* scratch) const {
   const auto factor = [&](int which, Index width, Index floats_before) {
     const auto& [down, across] = axes_.at(which);
     const bool is_matrix = down.rank == 1 && across.rank == 1;
-    Factor made =
-        make_factor({reinterpret_cast<float*>(factors[which]), depth, width,
-                     is_matrix ? down.stride[0] : 0, is_matrix ? across.stride[0] : 0, bf16},
-                    false, kernels_, reinterpret_cast<float*>(scratch) + floats_before);
+    Factor<R> made = make_factor<R>(
+        {reinterpret_cast<R*>(factors[which]), depth, width, is_matrix ? down.stride[0] : 0,
+         is_matrix ? across.stride[0] : 0, bf16},
+        false, which == 0 ? cols : rows, kernels_, reinterpret_cast<R*>(scratch) + floats_before);
     made.axes = is_matrix ? nullptr : axes_.at(which).data();
     return made;
   };
   auto* result = static_cast<std::byte*>(contraction_.outer.at[0].data);
   batch_.advance(&result, 1, matrix);
-  return {{reinterpret_cast<float*>(result), rows, cols, rows_.stride[0][0] / size,
+  return {{reinterpret_cast<R*>(result), rows, cols, rows_.stride[0][0] / size,
            cols_.stride[0][0] / size, bf16},
           false,
           coefficient_,
@@ -195,15 +218,16 @@ Arguments TensorProduct::arguments(Index matrix, std::byte* scratch) const {
           0};
 }
 
-void TensorProduct::compute(Index matrix, const Arguments& arguments, Macrotile tile) const {
+template <class R>
+void TensorProduct<R>::compute(Index matrix, const Arguments<R>& arguments, Macrotile tile) const {
   if (is_direct_) return kernels_.compute(arguments, tile);
   const Operands& outer = contraction_.outer;
   const Index size = size_of(contraction_.left.type);
   const Index down = round_up(tile.cols, kernels_.lanes);
-  alignas(cache_line) std::byte sums[max_macrotile_side * max_macrotile_side * sizeof(float)];
-  Arguments into_tile = arguments;
+  alignas(cache_line) std::byte sums[max_macrotile_side * max_macrotile_side * sizeof(R)];
+  Arguments<R> into_tile = arguments;
   into_tile.result.data =
-      std::bit_cast<float*>(std::bit_cast<Index>(+sums) - (tile.row * down + tile.col) * size);
+      std::bit_cast<R*>(std::bit_cast<Index>(+sums) - (tile.row * down + tile.col) * size);
   into_tile.result.row_stride = down;
   into_tile.result.col_stride = 1;
   kernels_.compute(into_tile, tile);
@@ -231,9 +255,10 @@ void TensorProduct::compute(Index matrix, const Arguments& arguments, Macrotile 
   }
 }
 
-void reuse_panels(Arguments& arguments, GemmScratch& scratch) {
+template <class R>
+void reuse_panels(Arguments<R>& arguments, GemmScratch& scratch) {
   auto& cached = scratch.pack_cache;
-  Factor &left = arguments.left, &right = arguments.right;
+  Factor<R>&left = arguments.left, &right = arguments.right;
   const void *const a = left.source.data, *const b = right.source.data;
   if (!arguments.symmetric || !left.symmetric || !right.symmetric || left.ready || right.ready ||
       left.words > right.words) {
@@ -248,7 +273,16 @@ void reuse_panels(Arguments& arguments, GemmScratch& scratch) {
   }
 }
 
-template Arguments make_arguments(const Assignment<float>&, Index, const Kernels&, std::byte*);
-template Arguments make_arguments(const Assignment<BFloat16>&, Index, const Kernels&, std::byte*);
+#define KMUON_CPU_GEMM(R)                                                                        \
+  template Arguments<R> make_arguments(const Assignment<R>&, Index, const Kernels<R>&,           \
+                                       std::byte*);                                              \
+  template Index packed_bytes(const ProductShape&, const Kernels<R>&);                           \
+  template std::optional<SmallBatch<R>> as_small_batch(const Assignment<R>&, const Kernels<R>&); \
+  template void reuse_panels(Arguments<R>&, GemmScratch&);                                       \
+  template class TensorProduct<R>;
+KMUON_CPU_GEMM(float)
+KMUON_CPU_GEMM(double)
+template Arguments<float> make_arguments(const Assignment<BFloat16>&, Index, const Kernels<float>&,
+                                         std::byte*);
 
 }  // namespace kmuon::detail::cpu

@@ -9,37 +9,43 @@
 #include <kmuon/kernels/bound_engine.hpp>
 #include <kmuon/kernels/contraction.hpp>
 #include <kmuon/kernels/cpu/interface.hpp>
+#include <kmuon/kernels/portable/tiles.hpp>
 
 namespace kmuon::detail::cpu {
 
 /// One matrix of an assignment, with the result stored by rows wherever that can be arranged.
 /// Without scratch, it has no product.
-template <class T>
-Arguments make_arguments(const Assignment<T>& assignment, Index matrix, const Kernels& kernels,
-                         std::byte* scratch);
-Index packed_bytes(const ProductShape& shape, const Kernels& kernels);
+template <class T, class R>
+Arguments<R> make_arguments(const Assignment<T>& assignment, Index matrix,
+                            const Kernels<R>& kernels, std::byte* scratch);
+template <class R>
+Index packed_bytes(const ProductShape& shape, const Kernels<R>& kernels);
 
-inline bool is_tiny_batch(const ProductShape& shape, const Kernels& kernels) {
-  return shape.batch >= kernels.lanes / 2 && kernels.compute_tiny != nullptr &&
-         std::max({shape.rows, shape.cols, shape.depth}) <= TinyBatch::longest_side;
+template <class R>
+bool is_tiny_batch(const ProductShape& shape, const Kernels<R>& kernels) {
+  return shape.batch >= kernels.lanes / 2 && kernels.compute_small != nullptr &&
+         std::max({shape.rows, shape.cols, shape.depth}) <= longest_tiny_side;
 }
-std::optional<TinyBatch> as_tiny_batch(const Assignment<float>& assignment, const Kernels& kernels);
+template <class R>
+std::optional<SmallBatch<R>> as_small_batch(const Assignment<R>& assignment,
+                                            const Kernels<R>& kernels);
 
 /// A contraction in the loop nest's terms.
+template <class R>
 class TensorProduct {
  public:
-  TensorProduct(const Contraction& contraction, float coefficient, const DenseLoop& epilogue,
-                const Kernels& kernels);
+  TensorProduct(const Contraction& contraction, R coefficient, const DenseLoop& epilogue,
+                const Kernels<R>& kernels);
 
-  [[nodiscard]] Arguments arguments(Index matrix, std::byte* scratch) const;
+  [[nodiscard]] Arguments<R> arguments(Index matrix, std::byte* scratch) const;
   /// One macrotile, and its epilogue.
-  void compute(Index matrix, const Arguments& arguments, Macrotile tile) const;
+  void compute(Index matrix, const Arguments<R>& arguments, Macrotile tile) const;
 
  private:
   const Contraction& contraction_;
-  float coefficient_;
+  R coefficient_;
   const DenseLoop& epilogue_;
-  const Kernels& kernels_;
+  const Kernels<R>& kernels_;
   Loops factor_batch_, batch_, rows_,
       cols_;  // the last three over the result and the epilogue's inputs
   bool is_direct_;
@@ -47,15 +53,17 @@ class TensorProduct {
 };
 
 /// Marks the factors that are still packed, and notes those that will be.
-void reuse_panels(Arguments& arguments, GemmScratch& scratch);
+template <class R>
+void reuse_panels(Arguments<R>& arguments, GemmScratch& scratch);
 
 template <class T>
 struct Gemm {
   using value_type = T;
+  using R = Real<T>;
 
   static constexpr bool vectorizes_across_batches = true;
 
-  const Kernels* kernels;
+  const Kernels<R>* kernels;
 
   [[nodiscard]] Index scratch_bytes(const ProductShape& shape, int workers) const {
     return packed_bytes(shape, *kernels) * (one_per_thread(shape.batch, workers) ? workers : 1);
@@ -67,19 +75,20 @@ struct Gemm {
     const Operand<T>& result = assignment.result;
     std::byte* const scratch = assignment.sum.has_product() ? memory.data : nullptr;
     if (result.batch == 1) {
-      Arguments arguments = make_arguments(assignment, 0, *kernels, scratch);
+      Arguments<R> arguments = make_arguments(assignment, 0, *kernels, scratch);
       if (scratch != nullptr) reuse_panels(arguments, memory);
       std::ranges::replace(memory.pack_cache, result.data, nullptr);
       return solve(executor, arguments, kernels->compute);
     }
     memory.pack_cache = {};
-    if constexpr (std::is_same_v<T, float>) {
-      if (const auto tiny = as_tiny_batch(assignment, *kernels)) {
-        constexpr Index per_task = 256;
-        return executor.deal("kmuon::cpu::tiny", ceil_div(result.batch, per_task),
+    if constexpr (std::is_same_v<T, R>) {
+      if (auto small = as_small_batch(assignment, *kernels)) {
+        small->ahead = memory.ahead;
+        const Index per_task = kernels->lanes * ceil_div(256, result.rows * result.cols);
+        return executor.deal("kmuon::cpu::across_batch", ceil_div(result.batch, per_task),
                              [&](int, Index task) {
-                               kernels->compute_tiny(*tiny, task * per_task,
-                                                     lesser((task + 1) * per_task, result.batch));
+                               kernels->compute_small(*small, task * per_task,
+                                                      lesser((task + 1) * per_task, result.batch));
                              });
       }
     }
@@ -93,7 +102,7 @@ struct Gemm {
   /// Packs the factors straight from their strides, and runs the epilogue on each macrotile.
   /// Returns false for what is better done as plain matrices.
   template <class Executor>
-  bool contract(const Executor& executor, const Contraction& contraction, float coefficient,
+  bool contract(const Executor& executor, const Contraction& contraction, R coefficient,
                 const DenseLoop& epilogue, const Reserve& reserve) const {
     const ProductShape& shape = contraction.shape;
     if (contraction.is_broadcast || shape.depth == 0 || coefficient == 0 ||
@@ -103,7 +112,7 @@ struct Gemm {
     for_matrices(executor, shape, reserve(scratch_bytes(shape, executor.workers())),
                  [&](const Executor& own, Index matrix, std::byte* scratch) {
                    solve(own, product.arguments(matrix, scratch),
-                         [&](const Arguments& arguments, Macrotile tile) {
+                         [&](const Arguments<R>& arguments, Macrotile tile) {
                            product.compute(matrix, arguments, tile);
                          });
                  });
@@ -131,8 +140,8 @@ struct Gemm {
   }
 
   /// The largest macrotiles that still give each thread several.
-  static Tiles macrotiles(const Arguments& arguments, int workers) {
-    Operand<float> result{nullptr, 1, arguments.result.rows, arguments.result.cols};
+  static Tiles macrotiles(const Arguments<R>& arguments, int workers) {
+    Operand<R> result{nullptr, 1, arguments.result.rows, arguments.result.cols};
     result.symmetric = arguments.symmetric;
     Index side = max_macrotile_side;
     while (workers > 1 && side > macrotile_step &&
@@ -142,12 +151,12 @@ struct Gemm {
     return {result, side};
   }
 
-  [[nodiscard]] Index blocks(const Factor& factor) const {
+  [[nodiscard]] Index blocks(const Factor<R>& factor) const {
     return ceil_div(factor.source.rows, kernels->block_depth);
   }
 
   template <class Executor>
-  void pack(const Executor& executor, const Factor& factor) const {
+  void pack(const Executor& executor, const Factor<R>& factor) const {
     if (factor.ready) return;
     const Index columns_per_pack = executor.workers() > 4 ? 64 : 256;
     const Index across = ceil_div(factor.source.cols, columns_per_pack);
@@ -159,7 +168,8 @@ struct Gemm {
   }
 
   template <class Executor, class Compute>
-  void solve(const Executor& executor, const Arguments& arguments, const Compute& compute) const {
+  void solve(const Executor& executor, const Arguments<R>& arguments,
+             const Compute& compute) const {
     const auto& [result, left, right] = std::tie(arguments.result, arguments.left, arguments.right);
     const Index longest = greater(result.rows, result.cols);
     const bool one_factor = right.words == left.words;
@@ -183,17 +193,17 @@ struct Gemm {
   /// Packs the wider factor a strip at a time, and uses each strip while it is still in cache. It
   /// has at least four strips, so that there is room for one for each worker of a group.
   template <class Executor, class Compute>
-  void stream(const Executor& executor, const Arguments& whole, const Compute& compute) const {
+  void stream(const Executor& executor, const Arguments<R>& whole, const Compute& compute) const {
     static_assert(WorkSharingGroup::max_workers <= 4);
     constexpr Index width = max_macrotile_side;
     const bool across = whole.result.cols >= whole.result.rows;
-    const Factor& narrow = across ? whole.left : whole.right;
-    const Factor& wide = across ? whole.right : whole.left;
+    const Factor<R>& narrow = across ? whole.left : whole.right;
+    const Factor<R>& wide = across ? whole.right : whole.left;
     pack(executor, narrow);
     executor.deal(
         "kmuon::cpu::stream", ceil_div(wide.source.cols, width), [&](int worker, Index task) {
-          Arguments arguments = whole;
-          Factor& strip = across ? arguments.right : arguments.left;
+          Arguments<R> arguments = whole;
+          Factor<R>& strip = across ? arguments.right : arguments.left;
           strip.first_column = task * width;
           strip.block_stride = width / kernels->lanes * strip.panel_stride;
           strip.words += worker * blocks(strip) * strip.block_stride;
@@ -210,28 +220,51 @@ struct Gemm {
   }
 };
 
+template <class T>
+const Kernels<Real<T>>& kernels_for(const InstructionSet& set, Precision precision) {
+  if constexpr (std::is_same_v<T, double>) {
+    return set.fp64;
+  } else {
+    if (precision == Precision::int16) return set.int16;
+    return precision == Precision::bf16 ? set.bf16 : set.fp32;
+  }
+}
+
+#ifdef __aarch64__
+inline constexpr EngineKind native_kind = EngineKind::arm;
+#else
+inline constexpr EngineKind native_kind = EngineKind::x86;
+#endif
+
+template <EngineKind Kind>
 struct Backend {
-  static constexpr EngineKind kind = EngineKind::x86;
+  static constexpr EngineKind kind = Kind;
 
   static BackendTraits traits(Processor processor) {
     if (processor != Processor::cpu) return {"it does not run on a GPU"};
-    if (supported().empty()) return {"it needs a processor with AVX2 and FMA"};
-    return {.details = supported().front()->name,
-            .precisions = {Precision::int16, Precision::bf16, Precision::fp32},
-            .fast = Precision::int16,
-            .least_side_for_fast = 49,  // below it, packing costs more than the products save
-            .row_multiple = 16,
-            .small_side_multiple = 16,
-            .has_own_threads = false};
+    if (supported().empty() || kind != native_kind) {
+      return {kind == EngineKind::x86 ? "it needs a processor with AVX2 and FMA"
+                                      : "it needs a 64-bit ARM processor"};
+    }
+    const InstructionSet& best = *supported().front();
+    BackendTraits traits{.details = best.name,
+                         .precisions = {Precision::bf16, Precision::fp32, Precision::fp64},
+                         .row_multiple = 16,
+                         .vector_bytes = best.fp32.lanes * Index{sizeof(float)},
+                         .has_own_threads = false};
+    if (best.int16.lanes > 0) {
+      traits.precisions.insert(traits.precisions.begin(), traits.fast = Precision::int16);
+      traits.least_side_for_fast = 49;  // below it, packing costs more than the products save
+    }
+    return traits;
   }
 
   template <class Executor, class T>
-    requires(Executor::processor == Processor::cpu &&
-             (std::is_same_v<T, float> || std::is_same_v<T, BFloat16>))
+    requires(Kind == native_kind && Executor::processor == Processor::cpu &&
+             OneOf<T, BFloat16, float, double>)
   static Gemm<T> gemm(Precision precision) {
     static const InstructionSet& best = *supported().front();
-    if (precision == Precision::int16) return {&best.int16};
-    return {precision == Precision::bf16 ? &best.bf16 : &best.fp32};
+    return {&kernels_for<T>(best, precision)};
   }
 };
 

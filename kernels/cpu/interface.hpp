@@ -8,12 +8,15 @@
 #include <cstdint>
 #include <span>
 
+#include <kmuon/kernels/lookahead.hpp>
+
 namespace kmuon::detail::cpu {
 
 using Index = std::int64_t;
 
+template <class Real>
 struct StridedMatrix {
-  float* data;
+  Real* data;
   Index rows;
   Index cols;
   Index row_stride;
@@ -21,11 +24,12 @@ struct StridedMatrix {
   bool bf16;  // then `data` points to those, and the strides count them
 };
 
-enum class Format : std::uint8_t { fp32, int16, bf16 };
+/// A plain word is a float or a double, and the others are pairs of 16-bit numbers.
+enum class Format : std::uint8_t { plain, int16, bf16 };
 
 /// A packed factor is cut into panels, each one vector wide and one K block deep. A panel is a
-/// header and then a vector of 32-bit words for each k: one float, or the 16-bit numbers of k and k
-/// + 1. Left and right factors share this format, so X·Xᵀ and S·S pack once.
+/// header and then a vector of words for each k, or for each pair of them. Left and right factors
+/// share this format, so X·Xᵀ and S·S pack once.
 inline constexpr int panel_words = 128;
 enum HeaderVector : std::int8_t { units = -3, squares, diagonal };
 inline constexpr int header_vectors = -units;
@@ -37,11 +41,12 @@ struct MultiIndex {
   Index stride[6];
 };
 
+template <class Real>
 struct Factor {
-  StridedMatrix source;  // depth × width: the left factor is transposed
+  StridedMatrix<Real> source;  // depth × width: the left factor is transposed
   bool symmetric;
-  bool ready;    // it is still packed, or is small fp32 rows of whole vectors that serve as panels
-  float* words;  // those of the first panel, after its header
+  bool ready;   // it is still packed, or its own rows serve as panels
+  Real* words;  // those of the first panel, after its header
   Index first_column;
   Index word_stride;
   Index panel_stride;
@@ -50,28 +55,31 @@ struct Factor {
 };
 
 /// Without data, the identity.
+template <class Real>
 struct Diagonal {
-  const float* data;
+  const Real* data;
   Index stride;
 };
 
+template <class Real>
 struct Addend {
-  float coefficient;
-  StridedMatrix matrix;
-  Diagonal row_factors;
-  Diagonal col_factors;
+  Real coefficient;
+  StridedMatrix<Real> matrix;
+  Diagonal<Real> row_factors;
+  Diagonal<Real> col_factors;
 };
 
 /// result = coefficient · leftᵀ · right + addends + shift · I. Without a product the depth is 0.
+template <class Real>
 struct Arguments {
-  StridedMatrix result;
+  StridedMatrix<Real> result;
   bool symmetric;
-  float coefficient;
-  Factor left;
-  Factor right;
-  Addend addends[4];
+  Real coefficient;
+  Factor<Real> left;
+  Factor<Real> right;
+  Addend<Real> addends[4];
   int addend_count;
-  float shift;
+  Real shift;
 };
 
 /// A part of the result whose sums fit the L2 cache. Its corner is a multiple of the vector width.
@@ -84,35 +92,40 @@ struct Macrotile {
 inline constexpr int macrotile_step = 48;
 inline constexpr int max_macrotile_side = 4 * macrotile_step;
 
-/// Products of tiny matrices, from those of `first` on. Strides are from one matrix to the next.
-/// The factors are not packed, and no addend has a diagonal.
-struct TinyBatch {
-  static constexpr int longest_side = 16;
-
-  Arguments first;
+/// Products of small matrices, from those of `first` on. Strides are from one matrix to the next.
+/// The factors are not packed, and no addend has a diagonal. Either the matrices are tiny, or all
+/// strides are 1 and the batch is whole vectors.
+template <class Real>
+struct SmallBatch {
+  Arguments<Real> first;
   Index result_stride, left_stride, right_stride, addend_strides[4];
+  Lookahead* ahead;  // may be null
 };
+inline constexpr int longest_tiny_side = 16;
 
 /// The entry points for one instruction set and one packed format.
+template <class Real>
 struct Kernels {
-  int lanes;
+  int lanes;  // 0 for a format that the instruction set lacks
   int block_depth;
-  void (*pack)(const Factor& factor, Index block, Index first_column, Index end_column);
-  void (*compute)(const Arguments& arguments, Macrotile macrotile);
-  void (*compute_tiny)(const TinyBatch& batch, Index first, Index end);  // only for fp32
+  void (*pack)(const Factor<Real>& factor, Index block, Index first_column, Index end_column);
+  void (*compute)(const Arguments<Real>& arguments, Macrotile macrotile);
+  void (*compute_small)(const SmallBatch<Real>& batch, Index first, Index end);  // if plain
 };
 
 struct InstructionSet {
   const char* name;
-  Kernels int16;
-  Kernels fp32;
-  Kernels bf16;  // without bf16 instructions, those of fp32
+  Kernels<float> int16;
+  Kernels<float> fp32;
+  Kernels<float> bf16;  // without bf16 instructions, those of fp32
+  Kernels<double> fp64;
 };
 
 extern const InstructionSet avx2;
 extern const InstructionSet avx512;
 extern const InstructionSet avx512_vnni;
 extern const InstructionSet avx512_bf16;
+extern const InstructionSet neon;
 
 /// Those that this processor runs, the quickest first. Empty on other CPUs.
 std::span<const InstructionSet* const> supported();

@@ -1,4 +1,4 @@
-// The one loop nest. Three right panels stay in L1 while left panels stream past them, and a
+// The one loop nest. A strip of right panels stays in L1 while left panels stream past them, and a
 // macrotile's sums stay in L2 across K blocks, so the result is written once.
 #pragma once
 
@@ -11,13 +11,15 @@ namespace kmuon::detail::cpu {
 template <class Isa, Format F>
 struct LoopNest {
   static constexpr int lanes = Isa::lanes;
-  static constexpr int strip = 3 * lanes;
+  static constexpr int strip = Isa::tile_width * lanes;
+  static_assert(macrotile_step % strip == 0);
+  using Real = typename Isa::Real;
   using Floats = typename Isa::Floats;
   using B = Blocks<Isa>;
   using P = Packer<Isa, F>;
   using Finish = BlockEpilogue<Isa, F>;
 
-  static void compute(const Arguments& p, Macrotile macrotile) {
+  static void compute(const Arguments<Real>& p, Macrotile macrotile) {
     Floats tile_sums[max_macrotile_side * max_macrotile_side / lanes];
     const Index blocks = (p.left.source.rows + P::block_depth - 1) / P::block_depth;
     if (blocks == 0) return combine(p, macrotile);
@@ -44,25 +46,31 @@ struct LoopNest {
   }
 
  private:
+  template <int Width = Isa::tile_width>
   static auto kernel_for(Index cols) {
-    if (cols > 2 * Index{lanes}) return &microkernel<Isa, F, 3>;
-    return cols > lanes ? &microkernel<Isa, F, 2> : &microkernel<Isa, F, 1>;
+    if constexpr (Width > 1) {
+      if (cols <= Index{Width - 1} * lanes) return kernel_for<Width - 1>(cols);
+    }
+    return &microkernel<Isa, F, Width>;
   }
 
-  static void combine(const Arguments& p, Macrotile macrotile) {
+  static void combine(const Arguments<Real>& p, Macrotile macrotile) {
     typename B::Block zeros = {};
     for (Index i = macrotile.row; i < macrotile.row + macrotile.rows; i += lanes) {
       for (Index j = macrotile.col; j < macrotile.col + macrotile.cols && (!p.symmetric || j <= i);
            j += lanes) {
-        BlockEpilogue<Isa, Format::fp32>::finish(p, i, j, zeros);
+        BlockEpilogue<Isa, Format::plain>::finish(p, i, j, zeros);
       }
     }
   }
 };
 
 template <class Isa, Format F>
-constexpr Kernels kernels_of{Isa::lanes, Packer<Isa, F>::block_depth, &Packer<Isa, F>::pack,
-                             &LoopNest<Isa, F>::compute,
-                             F == Format::fp32 ? &AcrossBatch<Isa>::compute : nullptr};
+constexpr Kernels<typename Isa::Real> kernels_of() {
+  Kernels<typename Isa::Real> kernels{Isa::lanes, Packer<Isa, F>::block_depth,
+                                      &Packer<Isa, F>::pack, &LoopNest<Isa, F>::compute, nullptr};
+  if constexpr (F == Format::plain) kernels.compute_small = &AcrossBatch<Isa>::compute;
+  return kernels;
+}
 
 }  // namespace kmuon::detail::cpu

@@ -1,5 +1,5 @@
-// Packs a factor into panels of fp32, of bf16, or of int16 with a unit for each lane of each K
-// block.
+// Packs a factor into panels of its own numbers, of bf16, or of int16 with a unit for each lane of
+// each K block.
 #pragma once
 
 #include <kmuon/kernels/cpu/tensor_blocks.hpp>
@@ -10,27 +10,28 @@ template <class Isa, Format F>
 struct Packer {
   static constexpr int lanes = Isa::lanes;
   static constexpr bool int16 = F == Format::int16;
-  static constexpr bool in_pairs = F != Format::fp32;
+  static constexpr bool in_pairs = F != Format::plain;
   static constexpr int block_depth = in_pairs ? 2 * panel_words : panel_words;
+  using Real = typename Isa::Real;
   using Floats = typename Isa::Floats;
   using Words = typename Isa::Words;
   using B = Blocks<Isa>;
 
-  static float* words(const Factor& factor, Index block, Index column) {
+  static Real* words(const Factor<Real>& factor, Index block, Index column) {
     return factor.words + block * factor.block_stride +
            (column - factor.first_column) / lanes * factor.panel_stride;
   }
 
-  static Floats* panel(const Factor& factor, Index block, Index column) {
+  static Floats* panel(const Factor<Real>& factor, Index block, Index column) {
     return reinterpret_cast<Floats*>(words(factor, block, column));
   }
 
-  static Index depth(const Factor& factor, Index block) {
+  static Index depth(const Factor<Real>& factor, Index block) {
     return B::at_most(factor.source.rows - block * block_depth, block_depth);
   }
 
-  static void pack(const Factor& factor, Index block, Index first_column, Index end_column) {
-    const StridedMatrix source = factor.source;
+  static void pack(const Factor<Real>& factor, Index block, Index first_column, Index end_column) {
+    const StridedMatrix<Real> source = factor.source;
     const Index first_k = block * block_depth;
     const Index length = depth(factor, block);
     const bool cached = source.rows * source.cols <= 2 * 128 * 128;
@@ -56,28 +57,30 @@ struct Packer {
       };
       if constexpr (int16) {
         const auto square_at = [&](Index k) __attribute__((always_inline)) -> typename B::Rows {
-          if (is_copied(k)) return {reinterpret_cast<const float*>(staged + k), lanes};
+          if (is_copied(k)) return {reinterpret_cast<const Real*>(staged + k), lanes};
           return {source.data + (first_k + k) * source.row_stride + column, source.row_stride};
         };
         quantize(copy, square_at, length, packed);
       } else {
         for (Index k = 0; k < length; k += lanes) copy(k);
-        for (Index k = 0; in_pairs && k < length; k += 2)
-          packed[k / 2] = Floats(Words(staged[k]) >> 16 | Words(staged[k + 1]));
+        if constexpr (in_pairs) {
+          for (Index k = 0; k < length; k += 2)
+            packed[k / 2] = Floats(Words(staged[k]) >> 16 | Words(staged[k + 1]));
+        }
       }
     }
   }
 
  private:
   // One block's worth of what later panels will read, in runs as long as memory likes them.
-  [[gnu::always_inline]] static void prefetch(const StridedMatrix& source, Index first_k, Index k,
-                                              Index column, Floats* packed) {
-    for (int r = 0; int16 && r < lanes / 2; r += 16 / lanes)
+  [[gnu::always_inline]] static void prefetch(const StridedMatrix<Real>& source, Index first_k,
+                                              Index k, Index column, Floats* packed) {
+    for (int r = 0; int16 && r < lanes / 2; r += B::line / lanes)
       __builtin_prefetch(packed + k / 2 + r, 1, 2);
     constexpr Index group = 4 * lanes;
     const Index part = column % group / lanes;
     B::prefetch(source, first_k + (part * block_depth + k) / 4, column - part * lanes + group,
-                lanes / 4, group);
+                (lanes + 3) / 4, group);
     B::prefetch(B::transposed(source), column + lanes, first_k + k, lanes, lanes);
   }
 
@@ -85,7 +88,7 @@ struct Packer {
   static Floats take_diagonal(Floats* block) {
     Floats entries{};
     KMUON_UNROLL for (int r = 0; r < lanes; ++r) {
-      const auto on_diagonal = Isa::lane_numbers == r;
+      const auto on_diagonal = Isa::lane_numbers() == r;
       entries = on_diagonal ? block[r] : entries;
       block[r] = on_diagonal ? Floats{} : block[r];
     }

@@ -58,6 +58,34 @@ void check(const Measurement<T>& measurement) {
   }
 }
 
+template <class T>
+void check(const Orthonormalization<T>& task) {
+  const auto& [rows, of] = task;
+  require_extents("the matrix", of, rows.batch, rows.rows, rows.cols);
+  require(of.rows <= of.cols, of.rows, " rows of length ", of.cols, " cannot be orthonormal");
+  require_same_or_apart(rows.tensor(), of.tensor());
+}
+
+template <class T>
+void check(const Diagonalization<T>& task) {
+  const auto& [values, vectors, of] = task;
+  require_extents("the matrix", of, vectors.batch, of.rows, of.rows);
+  require(of.rows <= max_eigenpairs, "eigenpairs() got a side of ", of.rows, "; expected at most ",
+          max_eigenpairs);
+  require_extents("the matrix of eigenvectors", vectors, vectors.batch, of.rows, of.rows);
+  require_extents("the column of eigenvalues", values, vectors.batch, of.rows, 1);
+  require(values.batch == vectors.batch, "the eigenvalues are a batch of ", values.batch,
+          "; expected ", vectors.batch);
+  require_same_or_apart(vectors.tensor(), of.tensor());
+  require(!overlaps(values.tensor(), vectors.tensor()) && !overlaps(values.tensor(), of.tensor()),
+          "the eigenvalues overlap the matrix or its eigenvectors");
+}
+
+template void check(const Orthonormalization<float>&);
+template void check(const Orthonormalization<double>&);
+template void check(const Diagonalization<float>&);
+template void check(const Diagonalization<double>&);
+
 #define KMUON_CHECKS(T)                      \
   template void check(const Assignment<T>&); \
   template void check(const Measurement<T>&);

@@ -56,6 +56,8 @@ void add_ns_flags(const Flags& flags, NewtonSchulz& ns, ScheduleFlags& given) {
                ns.tolerance = text == "none" ? std::nullopt : std::optional(number<double>(text));
              });
   flags.choice("--scaling", ns.scaling, "Before the first step; aol is also its default schedule");
+  flags.choice("--deflation", ns.deflation,
+               "Treat the largest singular values apart, to save steps");
 }
 
 void add_form_flags(const Flags& flags, FormRules& forms) {

@@ -149,11 +149,15 @@ class Rewriter {
               : "it lacks full rank, or the tolerance is beyond the schedule or the precision"));
     }
     replaced_[tensor.name] = detail::json_of(choice);
+    replaced_[tensor.name].update(
+        {{"deflated_pairs", choice.deflated_pairs}, {"saved_steps", choice.saved_steps}});
     replaced_[tensor.name].update({{"shape", to_json(tensor.shape)}, {"residual", distance}});
     rows_.push_back({printable(tensor.name), concat(tensor.shape), concat(name_of(choice.engine)),
                      concat(name_of(choice.precision)),
                      choice.steps > 10 && choice.algorithm == Algorithm::standard
                          ? concat(choice.steps, " of 1")
+                     : choice.saved_steps > 0
+                         ? concat(choice.steps, ", deflated to ", choice.steps - choice.saved_steps)
                          : detail::joined(choice.runs, ","),
                      concat(std::setprecision(3), distance)});
   }

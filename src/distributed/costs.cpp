@@ -51,7 +51,9 @@ Index Costs::triangle_bytes(const MatrixPlacement& matrix) const {
 Index Costs::largest_batch(const MatrixPlacement& matrix) const {
   // Every rank must see these Gram matrices, which a larger batch would deal out.
   const Problem& problem = problems_[matrix.problem];
-  if (problem.reads_values() || problem.work->polar->scaling == Scaling::aol) return 1;
+  if (problem.reads_values() || problem.work->polar->scaling == Scaling::aol ||
+      choice(matrix).may_deflate)
+    return 1;
   const int world = settings_.world;
   const Index slice =
       ceil_div(matrix.area.size(), world) * size_of(problems_[matrix.problem].carried);
@@ -66,7 +68,7 @@ double Costs::gram_seconds(const MatrixPlacement& matrix, Index count) const {
   const Area slice = sliced.part(0, world);
   const ShardedProblem& problem = problems_[matrix.problem];
   const auto n = static_cast<double>(count);
-  const Choice taken = count == 1 ? as_likely(choice(matrix)) : choice(matrix);
+  const Choice taken = as_likely(choice(matrix));
   const auto runs = static_cast<double>(taken.runs.size());
   const auto side = static_cast<double>(std::min(matrix.area.rows, matrix.area.columns));
 

@@ -27,7 +27,8 @@ void FingerprintOf::add(const Distribution& distribution, Processor processor) c
   add("modelled bytes a second", costs.bytes_per_second);
   add("modelled latency", costs.latency_seconds);
   // Ranks on unlike processors would make unlike plans.
-  add("hardware's fast precision", fast_precision(EngineKind::automatic, INT64_MAX, processor));
+  add("hardware's fast precision",
+      fast_precision(EngineKind::automatic, INT32_MAX, INT32_MAX, processor));
 }
 
 void FingerprintOf::add(const Partition& partition, ScalarType type, const MatrixForm& form) const {

@@ -58,7 +58,7 @@ std::vector<Choice> ShardedCall::choices(const Communicator& comm,
     const Choice choice = first.choice(processor_);
     Taken most;
     for (std::size_t i = first_problem_[t]; i < first_problem_[t + 1]; ++i) most.include(taken[i]);
-    if (first.work->polar->tolerance || choice.may_join_runs) {
+    if (first.work->polar->tolerance || choice.may_deflate) {
       for (const Taken own : comm.all_gather(most)) most.include(own);
     }
     all.push_back(as_taken(most, choice, *first.work->polar));

@@ -20,6 +20,7 @@ struct Arena {
   std::byte* start;
   Index count;
   Index row_multiple;
+  bool interleaves;
   Index used = 0;
 
   std::byte* take(Index bytes) {
@@ -32,7 +33,8 @@ struct Arena {
     Index stride = columns < row_multiple ? columns : round_up(columns, row_multiple);
     // An odd number of cache lines a row spreads a column over all sets of a cache.
     if (row_multiple == cache_line / 4 && stride >= 128) stride |= row_multiple;
-    const Index bytes = rows * stride * greater(size_of(type), size_of(wider));
+    const Index bytes =
+        rows * (interleaves ? columns | 1 : stride) * greater(size_of(type), size_of(wider));
     return {take(bytes), type, rows, columns, stride, bytes / size_of(type)};
   }
 };
@@ -77,14 +79,19 @@ BatchPlan::BatchPlan(const Problem& whole, const std::optional<Slice>& part, Pro
              polar->eps,
              polar->tolerance.value_or(0),
              polar->scaling == Scaling::aol,
-             choice.may_join_runs,
+             choice.may_deflate,
              least_entry(choice.precision)};
   const auto [short_side, long_side] = std::minmax(slice.rows, slice.columns);
   if (!part && !problem.block.is_complex && !options.aol && !reads_values(*polar)) {
+    const Index vector =
+        greater<Index>(1, backend.vector_bytes / size_of(arithmetic_type(stored_type())));
     if (short_side <= largest_filled_short_side && long_side <= largest_filled_long_side)
-      side_multiple = backend.small_side_multiple;
+      side_multiple = vector;
+    if (suits_lanes(short_side, long_side) && choice.precision >= Precision::fp32 &&
+        choice.steps > 0 && !polar->variant && !is_alone())
+      lanes = vector;
     in_teams = processor == Processor::gpu && choice.engine == EngineKind::portable &&
-               size_of(storage_type(choice.precision)) >= 4 && !polar->variant &&
+               size_of(storage_type(choice.precision)) >= 4 && !polar->variant && !is_alone() &&
                is_tiny(short_side, long_side);
   }
   const Variant* const variant = polar->variant ? &*polar->variant : nullptr;
@@ -100,17 +107,22 @@ BatchPlan::BatchPlan(const Problem& whole, const std::optional<Slice>& part, Pro
 BatchPlan::Memory BatchPlan::lay_out(Index count, std::byte* start) const {
   const MatrixWork& work = *problem.work;
   const ScalarType stored = stored_type(), staged = arithmetic_type(problem.source);
-  const Index rows = round_up(slice.rows, side_multiple),
-              columns = round_up(slice.columns, side_multiple);
+  const bool interleaves = count > 1 && count <= lanes;
+  const Index multiple = interleaves ? 1 : side_multiple;
+  const Index rows = round_up(slice.rows, multiple), columns = round_up(slice.columns, multiple);
   const Index side = slice.tall ? columns : rows;
-  Arena arena{start, count, row_multiple};
+  Arena arena{start, interleaves ? lanes : count, interleaves ? 1 : row_multiple, interleaves};
   Memory memory{{count, {slice.rows, slice.columns}, slice.tall}};
 
   Workspace& w = memory.polar;
+  w.lanes = interleaves ? lanes : 1;
   w.x = arena.take(stored, rows, columns);
   w.y = arena.take(stored, rows, columns, staged);
-  // Input that needs converting waits in Y's buffer, which the iteration does not need yet.
-  w.input = staged == stored ? w.x : w.y;
+  // Input that needs converting waits in Y's buffer, which the iteration does not need yet. So does
+  // one that needs padding here but not when interleaved, so that its norm is summed in one order.
+  const bool loses_padding = lanes > 1 && !w.x.rows_adjoin(slice.columns);
+  w.input = staged == stored && !loses_padding ? w.x : w.y;
+  if (loses_padding) w.input.row_stride = slice.columns;
   w.input.type = staged;
   w.input.matrix_stride = w.input.matrix_stride * size_of(stored) / size_of(staged);
   if (work.polar) {
@@ -120,8 +132,13 @@ BatchPlan::Memory BatchPlan::lay_out(Index count, std::byte* start) const {
     w.sums =
         reinterpret_cast<SumOfSquares*>(arena.take(w.chunks.count() * Index{sizeof(SumOfSquares)}));
     w.norms = reinterpret_cast<SquaresByUnit*>(arena.take(sizeof(SquaresByUnit)));
-    w.probe = arena.take(
-        options.may_join_runs ? probe_elements(side, rows + columns - side) * size_of(stored) : 0);
+    const Index length = rows + columns - side;
+    if (options.may_deflate) {
+      w.deflation = arena.take(
+          is_wide(stored)
+              ? 8 * DeflationMemory<double>(nullptr, side, length, false).elements
+              : 4 * DeflationMemory<float>(nullptr, side, length, size_of(stored) == 2).elements);
+    }
   }
   if (work.function) {
     FunctionWorkspace& f = memory.function;
@@ -143,6 +160,12 @@ std::array<ProductShape, 2> BatchPlan::polar_products(Index count) const {
   const Index s = round_up(slice.tall ? slice.columns : slice.rows, side_multiple);
   const Index l = greater(s, round_up(slice.tall ? slice.rows : slice.columns, side_multiple));
   return {{{count, s, s, l}, {count, s, l, s}}};
+}
+
+std::array<ProductShape, 3> BatchPlan::deflation_products() const {
+  const auto [batch, s, l, depth, any_strides] = polar_products(1)[1];
+  const Index block = block_for(s);
+  return {{{1, block, l, s}, {1, block, s, l}, {1, s, l, 2 * block}}};
 }
 
 std::vector<ProductShape> BatchPlan::function_products(Index count) const {

@@ -67,6 +67,16 @@ void LocalPlan::divide_among(int threads) {
       candidates.begin() + static_cast<Index>(best_number_shared(costs, threads));
   solo.assign(first_solo, shared.end());
   shared.erase(first_solo, shared.end());
+
+  // A vector costs the same however many lanes are in use, and must not leave threads idle.
+  while (draw_starts.back() < std::ssize(solo)) {
+    const std::span rest = std::span(solo).subspan(draw_starts.back());
+    const Index lanes = kinds[rest[0].kind].lanes;
+    const Index alike =
+        std::ranges::count(rest.first(lesser(lanes, std::ssize(rest))), rest[0].kind, &Entry::kind);
+    const bool pays = 2 * alike > lanes && 2 * std::ssize(solo) > lanes * threads;
+    draw_starts.push_back(draw_starts.back() + (pays ? alike : 1));
+  }
 }
 
 }  // namespace kmuon::detail

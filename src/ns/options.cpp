@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include <kmuon/ns/deflation_memory.hpp>
+
 namespace kmuon::detail {
 namespace {
 
@@ -30,8 +32,8 @@ Algorithm choose_algorithm(const NewtonSchulz& options, Index short_side, Index 
   return nearly_square ? Algorithm::standard : Algorithm::gram;
 }
 
-Precision precision_of(const NewtonSchulz& options, Index short_side, Processor processor,
-                       bool complex = false) {
+Precision precision_of(const NewtonSchulz& options, Index short_side, Index long_side,
+                       Processor processor, bool complex = false) {
   if (options.precision != Precision::fast) return options.precision;
   // A factor of five or more above where each format's residual stalls.
   const double tolerance = options.tolerance.value_or(1);
@@ -40,7 +42,7 @@ Precision precision_of(const NewtonSchulz& options, Index short_side, Processor 
   if (tolerance < 1e-5 && has_fp64) return Precision::fp64;
   // The narrow formats have been held to the promise on real matrices only.
   if (tolerance < 5e-3 || complex) return Precision::fp32;
-  return fast_precision(options.engine, short_side, processor);
+  return fast_precision(options.engine, short_side, long_side, processor);
 }
 
 // What `fast` makes its promise about.
@@ -52,8 +54,24 @@ bool is_promised(const NewtonSchulz& options, int steps) {
          std::ranges::all_of(schedule_of(options).entries(), is_jordan);
 }
 
-// On shorter sides, int16 rounds too coarsely, and the probe costs what joining saves.
-constexpr Index least_side_to_join = 256;
+bool may_deflate(const NewtonSchulz& options, int steps, Index short_side, Processor processor) {
+  // Measured. On shorter sides, the pairs cost more than they save.
+  constexpr Index least_side_to_gain = 256;
+  if (options.deflation != Deflation::automatic)
+    return options.deflation == Deflation::on && short_side >= least_block && steps > 2;
+  // A GPU would wait for the host at each matrix.
+  return is_promised(options, steps) && options.algorithm != Algorithm::standard &&
+         processor == Processor::cpu && short_side >= least_side_to_gain;
+}
+
+Choice as_deflated(Choice choice, int steps_left, int pairs) {
+  choice.algorithm = Algorithm::gram;
+  choice.runs = {choice.steps};
+  choice.step_products = steps_left;
+  choice.deflated_pairs = pairs;
+  choice.saved_steps = choice.steps - steps_left;
+  return choice;
+}
 
 void validate_variant(const Variant& variant, const Schedule& schedule) {
   require(parts_of(variant).code != nullptr, "the variant ", Quoted{variant.name()},
@@ -82,6 +100,9 @@ void validate(const NewtonSchulz& options, Processor processor) {
   require(steps > 0 || options.scaling != Scaling::aol,
           "AOL scaling is part of the first step, but steps is 0");
   if (options.variant) validate_variant(*options.variant, options.schedule);
+  require(options.deflation != Deflation::on ||
+              (!options.variant && !options.tolerance && options.scaling != Scaling::aol),
+          "deflation is on, but needs a fixed schedule: no variant, tolerance or AOL scaling");
   for (const int run : options.runs) {
     require(run >= 1, "a run has ", run, " steps; expected at least 1");
     require(run == 1 || options.algorithm != Algorithm::standard, "a run has ", run,
@@ -90,7 +111,7 @@ void validate(const NewtonSchulz& options, Processor processor) {
   const Index total = std::accumulate(options.runs.begin(), options.runs.end(), Index{0});
   require(options.runs.empty() || total == steps, "the runs add up to ", total,
           "; expected the number of steps, ", steps);
-  choose_engine(options.engine, precision_of(options, 0, processor), processor);
+  choose_engine(options.engine, precision_of(options, 0, 0, processor), processor);
 }
 
 Choice choose(const NewtonSchulz& options, Index rows, Index columns, Processor processor,
@@ -98,8 +119,10 @@ Choice choose(const NewtonSchulz& options, Index rows, Index columns, Processor 
   validate(options, processor);
   require(!complex || !options.variant,
           "a variant is compiled for real matrices, and these are complex");
+  require(!complex || options.deflation != Deflation::on,
+          "deflation is on, but is for real matrices, and these are complex");
   const auto [short_side, long_side] = std::minmax(rows, columns);
-  Choice choice{.precision = precision_of(options, short_side, processor, complex),
+  Choice choice{.precision = precision_of(options, short_side, long_side, processor, complex),
                 .steps = steps_of(options),
                 .runs = options.runs};
   choice.engine =
@@ -115,11 +138,10 @@ Choice choose(const NewtonSchulz& options, Index rows, Index columns, Processor 
                       ? std::vector(choice.steps, 1)
                       : default_runs(options, choice.steps, choice.precision);
   }
-  if (choice.algorithm == Algorithm::gram && is_promised(options, choice.steps)) {
+  if (choice.algorithm == Algorithm::gram && is_promised(options, choice.steps))
     choice.runs = {3, 2};  // in fp32 too, where one unchecked run can break the promise
-    choice.may_join_runs =
-        !complex && processor == Processor::cpu && short_side >= least_side_to_join;
-  }
+  choice.may_deflate = !complex && may_deflate(options, choice.steps, short_side, processor);
+  choice.may_join_runs = choice.may_deflate;
   if (options.algorithm == Algorithm::automatic && std::ssize(choice.runs) == choice.steps)
     choice.algorithm = Algorithm::standard;
   choice.step_products = step_products(options, choice.steps);
@@ -127,22 +149,22 @@ Choice choose(const NewtonSchulz& options, Index rows, Index columns, Processor 
 }
 
 Choice as_taken(Taken taken, Choice choice, const NewtonSchulz& options) {
-  if (choice.may_join_runs && taken.runs == 1) return as_likely(choice);
+  if (choice.may_deflate && taken.runs > 0 && taken.steps < choice.steps)
+    return as_deflated(choice, taken.steps, taken.pairs);
   for (; options.tolerance && choice.steps > taken.steps; choice.runs.pop_back())
     choice.steps -= choice.runs.back();
   choice.step_products = step_products(options, choice.steps);
   return choice;
 }
 
-Choice as_likely(Choice choice) {
-  if (choice.may_join_runs) choice.runs = {choice.steps};
-  return choice;
+Choice as_likely(const Choice& choice) {
+  return choice.may_deflate && choice.steps == 5 ? as_deflated(choice, 3, 0) : choice;
 }
 
 double flops(const Choice& choice, Index rows, Index columns) {
   const auto s = static_cast<double>(std::min(rows, columns));
   const auto l = static_cast<double>(std::max(rows, columns));
-  double total = choice.step_products * s * s * s;
+  double total = (choice.step_products - 3 * choice.saved_steps) * s * s * s;
   for (const int run : choice.runs) total += 3 * s * s * (l + (run - 1) * s);
   return total;
 }

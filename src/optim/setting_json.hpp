@@ -52,7 +52,13 @@ void read_setting(const Field& field, T& value) {
     }
     value = Schedule(entries);
   } else if constexpr (HasFields<T>) {
-    T::fields(value, [&](const char* name, auto& member) { read_setting(field[name], member); });
+    T::fields(value, [&]<class Member>(const char* name, Member& member) {
+      // Checkpoints from before deflation lack that setting.
+      if constexpr (std::is_same_v<Member, Deflation>) {
+        if (!field.value->contains(name)) return void(member = {});
+      }
+      read_setting(field[name], member);
+    });
   } else {
     value = field.as<T>();
   }

@@ -72,7 +72,8 @@ T settings_from(std::string_view text) {
 inline json json_of(const Choice& choice) {
   return {{"engine", name_of(choice.engine)},       {"details", choice.details},
           {"precision", name_of(choice.precision)}, {"steps", choice.steps},
-          {"algorithm", name_of(choice.algorithm)}, {"runs", choice.runs}};
+          {"algorithm", name_of(choice.algorithm)}, {"runs", choice.runs},
+          {"may_deflate", choice.may_deflate}};
 }
 
 }  // namespace kmuon::detail

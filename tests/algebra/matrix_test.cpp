@@ -81,8 +81,7 @@ TEST_CASE("the trace of a complex product is complex") {
 TEST_CASE("a tiny matrix has the same bits in a batch as alone") {
   Engine<Exec> engine;
   for (const Index side : {3, 8, 16}) {
-    if (side > 8 && !runs_here(EngineKind::x86, Precision::fp32))
-      continue;  // a vendor promises nothing
+    if (side > 8 && !has_cpu_engine()) continue;  // a vendor promises nothing
     const auto stack = [&] {
       return fill(Kokkos::View<float***, Right>("stack", 21, side, side),
                   noise(21 * side, side, 1));

@@ -112,7 +112,8 @@ class Orthogonalize(ProgramTest):
         self.save("in", {"w": noise(4, 6)})
         cases = {
             "--precision fp8": "expected one of fast, int16",
-            "--engine x86 --precision fp64": "x86 engine cannot multiply in fp64",
+            "--engine x86 --precision fp16": "x86 engine cannot multiply in fp16",
+            "--deflation on --tolerance 0.1": "deflation is on",
             "--schedule nope": "expected one of jordan",
             "--schedule jordan --coefficients 1,2,3": "excludes",
             "--coefficients 1,2": "expected A,B,C",

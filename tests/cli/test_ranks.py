@@ -19,7 +19,7 @@ class Ranks(ProgramTest):
         for seed, name in enumerate(["p", "g0", "g1"]):
             tensors = {key: np.asarray(noise(*shape, seed=seed)) for key, shape in SHAPES.items()}
             self.save(name, tensors | ({"ids": np.arange(3)} if name == "p" else {}))
-        self.exact = self.succeed("info")["fast"]["engine"] == "x86"
+        self.exact = self.succeed("info")["fast"]["engine"] in ("x86", "arm")
 
     def compare(self, *call):
         self.succeed(*call)

@@ -50,8 +50,8 @@ class Step(ProgramTest):
             self.save(name, {str(i): noise(*shape, seed=seed) for i, shape in enumerate(shapes)})
         fast = self.succeed("info")["fast"]["engine"]
         variants = ["--engine portable --precision fp64", "--precision bf16"]
-        if fast == "x86":
-            variants += ["--precision fast", "--precision fp32"]
+        if fast in ("x86", "arm"):
+            variants += ["--precision fast", "--precision fp32", "--precision fp64"]
         for flags in variants:
             outputs = set()
             for threads in (1, 2, 3):

@@ -178,23 +178,29 @@ TEST_CASE("gram sums one triangle for each run of steps, and not for each step")
   CHECK(turned.sent_bytes == 2 * 4 * 60 * 600 / w * (w - 1) / w);
 }
 
-TEST_CASE("ranks join the runs of a matrix as one process does") {
+TEST_CASE("ranks deflate a matrix as one process does") {
   const Communicator comm = world();
-  const Dense gaussian = noise(256, 600, 0);
-  const Dense repeated = tabulate(256, 600, [&](Index i, Index j) { return gaussian(i % 4, j); });
-  for (const Dense& input : {gaussian, repeated, hidden_ties()}) {
+  const NewtonSchulz options{
+      .precision = detail::runs_on_host<Exec> ? Precision::fast : Precision::fp32,
+      .deflation = Deflation::on};
+  const Svd svd(noise(70, 200, 0));
+  const auto falling = [&](double power) {
+    return svd.with([=](Index k) { return std::pow(k + 1, -power); });
+  };
+  // By way of R, by way of X, and not at all.
+  for (const Dense& input : {falling(1), transpose(falling(3)), svd.with([](Index k) {
+                               return k < 34 ? 1 + 0.1 / static_cast<double>(k + 1) : 0;
+                             })}) {
     const Partition cols = Partition::cols({input.rows, input.cols});
     const Array whole = Array(cols.shape()).set(input.values);
     const Array shard = whole.shard(cols, comm.place()), result(shard.ref.shape);
-    const Choice alone = orthogonalize(Exec{}, whole.ref, whole.ref);
+    const Choice alone = orthogonalize(Exec{}, whole.ref, whole.ref, options);
     for (const Strategy strategy : {Strategy::owner, Strategy::gram}) {
       const Choice taken =
-          orthogonalize(Exec{}, comm, cols, shard.ref, result.ref, {}, {}, {strategy});
-      // The third fails its check by its rounding, which the order of a longer sum changes.
-      if (strategy == Strategy::owner || comm.size() <= 2 || input.cols == 600)
-        CHECK(taken.runs == alone.runs);
+          orthogonalize(Exec{}, comm, cols, shard.ref, result.ref, options, {}, {strategy});
+      CHECK(taken.saved_steps == alone.saved_steps);
       CHECK(error(result, whole.shard(cols, comm.place())) <=
-            (strategy == Strategy::owner ? exactly() : 0.02));
+            (strategy == Strategy::owner ? exactly() : 0.01));
     }
   }
 }

@@ -48,15 +48,18 @@ Executor whole_space() {
 
 /// For each instruction set: on all threads, and on one.
 template <class T = float, class Space = Exec>
-std::vector<Subject<T>> x86_subjects(Precision precision) {
+std::vector<Subject<T>> cpu_subjects(Precision precision) {
   std::vector<Subject<T>> all;
   if constexpr (detail::runs_on_host<Space>) {
-    const bool int16 = precision == Precision::int16;
+    const bool int16 = precision == Precision::int16, bf16 = precision == Precision::bf16;
+    const double tolerance = bf16                           ? 4e-3
+                             : int16                        ? 5e-4
+                             : precision == Precision::fp32 ? 2e-6
+                                                            : 1e-14;
     for (const auto* set : detail::cpu::supported()) {
-      const std::string name = detail::concat("x86 ", set->name, " ", name_of(precision));
-      const bool bf16 = precision == Precision::bf16;
-      const detail::cpu::Gemm<T> gemm{bf16 ? &set->bf16 : int16 ? &set->int16 : &set->fp32};
-      const double tolerance = bf16 ? 4e-3 : int16 ? 5e-4 : 2e-6;
+      const std::string name = detail::concat(set->name, " ", name_of(precision));
+      const detail::cpu::Gemm<T> gemm{&detail::cpu::kernels_for<T>(*set, precision)};
+      if (gemm.kernels->lanes == 0) continue;
       all.push_back(subject(name, tolerance, whole_space<detail::ExecutorFor<Space>>(), gemm));
       all.push_back(
           subject(name + " on one thread", tolerance, detail::ExecutorFor<Space>(), gemm));
@@ -88,10 +91,12 @@ std::vector<Subject<T>> subjects() {
 #endif
   if constexpr (std::is_same_v<T, float>) {
     for (const Precision precision : {Precision::int16, Precision::fp32}) {
-      for (const auto& one : x86_subjects(precision)) all.push_back(one);
+      for (const auto& one : cpu_subjects(precision)) all.push_back(one);
     }
   } else if constexpr (std::is_same_v<T, BFloat16>) {
-    for (const auto& one : x86_subjects<T>(Precision::bf16)) all.push_back(one);
+    for (const auto& one : cpu_subjects<T>(Precision::bf16)) all.push_back(one);
+  } else if constexpr (std::is_same_v<T, double>) {
+    for (const auto& one : cpu_subjects<T>(Precision::fp64)) all.push_back(one);
   }
   return all;
 }

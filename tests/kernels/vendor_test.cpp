@@ -27,8 +27,8 @@ void check_vendor_is_reached() {
 TEST_CASE("the kokkos-kernels engine reaches a vendor's BLAS from any mix of layouts") {
   constexpr detail::Processor host = detail::Processor::cpu;
   NEEDS("a CPU build, with Kokkos Kernels over a BLAS",
-        detail::runs_on_host<Exec> && detail::choose_engine(EngineKind::automatic, Precision::fp64,
-                                                            host) == EngineKind::kokkos_kernels)
+        detail::runs_on_host<Exec> && runs_here(EngineKind::kokkos_kernels, Precision::fp64) &&
+            traits_of(EngineKind::kokkos_kernels, host).is_tuned)
   check_vendor_is_reached<Precision::fp32>();
   check_vendor_is_reached<Precision::fp64>();
 }

@@ -70,40 +70,6 @@ TEST_CASE("fast keeps the accuracy promise, as it is here and as it is on a GPU"
   }
 }
 
-TEST_CASE("fast joins its runs for a matrix with many large singular values, and for no other") {
-  NEEDS("the x86 engine", runs_here(EngineKind::x86, Precision::int16))
-  const Dense gaussian = noise(256, 700, 0);
-  const auto with_mean = [&](double mean) {
-    return tabulate(256, 700, [&](Index i, Index j) { return gaussian(i, j) + mean; });
-  };
-  const Dense two_values = tabulate(256, 700, [&](Index i, Index j) { return gaussian(i, j) < 1; });
-  const auto repeated = [&](Index period) {
-    return tabulate(256, 700, [&](Index i, Index j) { return gaussian(i % period, j); });
-  };
-  const Dense falling = Svd(gaussian).with([](Index k) { return std::pow(k + 1, -1); });
-  const std::vector<std::pair<Dense, bool>> cases{
-      {falling, true},         {with_mean(2.3), true},
-      {with_mean(5.2), false}, {two_values, false},  // R has many ties
-      {repeated(16), false},   {repeated(128), true}};
-  Dense all{0, 700}, each{0, 700};
-  const auto append = [](Dense& to, const Dense& more) {
-    to.values.insert(to.values.end(), more.values.begin(), more.values.end());
-    to.rows += more.rows;
-  };
-  for (const auto& [input, joins] : cases) {
-    const auto view = view_of(input);
-    CHECK(orthogonalize(Exec{}, view, view).runs == (joins ? std::vector{5} : std::vector{3, 2}));
-    CHECK(error(dense(view), exact_ns(input)) < 0.025);
-    append(all, input);
-    append(each, dense(view));
-  }
-  const auto batch = fill(Kokkos::View<float***, Right>("batch", cases.size(), 256, 700), all);
-  orthogonalize(Exec{}, batch, batch);
-  CHECK(dense(batch) == each);
-  const auto view = view_of(falling);
-  CHECK(orthogonalize(Exec{}, view, view, {.precision = Precision::int16}).runs.size() == 2);
-}
-
 TEST_CASE("fp64 is the polynomial of the singular values, whatever the engine and the runs") {
   const std::vector<std::vector<int>> runs{{}, {1, 1, 1, 1, 1}, {2, 2, 1}, {1, 4}, {3, 2}, {5}};
   for (const auto& shape : {std::pair(40, 130), {70, 70}, {90, 33}}) {

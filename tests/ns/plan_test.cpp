@@ -118,6 +118,8 @@ TEST_CASE("fast is int16 on x86, except for tiny matrices") {
   CHECK(large.precision == Precision::int16);
   CHECK(large.runs == std::vector{3, 2});
   CHECK(choice_for(16, 512, {}).precision == Precision::fp32);
+  CHECK(choice_for(50, 50, {}).precision == Precision::fp32);
+  CHECK(choice_for(50, 512, {}).precision == Precision::int16);
   CHECK(choice_for(256, 512, {.engine = EngineKind::portable}).precision == Precision::fp32);
 }
 
@@ -154,7 +156,7 @@ TEST_CASE("scratch has room for a matrix that is filled up to whole vectors") {
       std::vector<detail::Step> steps;
       const detail::BatchPlan batch(square_problem(side, options), {}, detail::Processor::cpu,
                                     steps);
-      const Index seen = detail::round_up(side, 16);
+      const Index seen = detail::round_up(side, best.fp32.lanes);
       CHECK(
           detail::bytes_for<detail::HostExecutor<Kokkos::DefaultHostExecutionSpace>>(batch, 1, 1) -
               batch.lay_out(1).bytes >=
@@ -190,7 +192,7 @@ TEST_CASE("bad options and views are refused by name") {
   CHECK_REFUSED("a run has 0 steps", choice_for(4, 4, {.runs = {5, 0}}));
   CHECK_REFUSED("standard", choice_for(4, 4, {.algorithm = Algorithm::standard, .runs = {3, 2}}));
   CHECK_REFUSED("x86 engine cannot",
-                choice_for(4, 4, {.precision = Precision::fp64, .engine = EngineKind::x86}));
+                choice_for(4, 4, {.precision = Precision::fp16, .engine = EngineKind::x86}));
   CHECK_REFUSED("finite", Schedule{{1, NAN, 0}});
   CHECK_REFUSED("0 entries", Schedule(std::vector<Coefficients>{}));
   CHECK_REFUSED("expected one of jordan", Schedule::named("gordon"));

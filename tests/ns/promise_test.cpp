@@ -69,7 +69,7 @@ struct Student {
 };
 
 TEST_CASE("on momenta from training, fast has at most a fifth of PyTorch's error") {
-  int joined = 0;
+  int deflated = 0;
   for (const auto& training : {std::pair(0.25, 3), {0.25, 30}, {1.0, 3}, {1.0, 30}}) {
     const double falling = training.first;
     const int steps = training.second;
@@ -83,11 +83,11 @@ TEST_CASE("on momenta from training, fast has at most a fifth of PyTorch's error
       student.optimizer.export_state(student.parameters[i], StateBuffer::momentum, momentum);
       const Dense input = dense(momentum), exact = exact_ns(input);
       INFO("layer ", i, " after ", steps, " steps, with variances like k^-", falling);
-      joined += int{orthogonalize(Exec{}, momentum, momentum).runs.size() == 1};
+      deflated += int{orthogonalize(Exec{}, momentum, momentum).saved_steps > 0};
       CHECK(error(dense(momentum), exact) <= error(pytorch_ns(input), exact) / 5);
     }
   }
-  CHECK(joined >= (on_cpu ? 2 : 0));  // or this would say nothing about joined runs
+  CHECK(deflated >= (on_cpu ? 4 : 0));  // or this would say nothing about deflation
 }
 
 TEST_CASE("ones with a doubled row and a raised diagonal do not overshoot") {
@@ -101,7 +101,7 @@ TEST_CASE("ones with a doubled row and a raised diagonal do not overshoot") {
   }
 }
 
-TEST_CASE("joined runs that fail their check are repeated apart") {
+TEST_CASE("a deflated run that fails the probe gives way to the plain runs") {
   NEEDS("the x86 engine", runs_here(EngineKind::x86, Precision::int16))
   const Dense input = hidden_ties();
   const auto view = view_of(input);
@@ -126,7 +126,26 @@ TEST_CASE("what the search once found stays mended") {
         {Term::constant, -0.3410841196530312, -1, 0, 0, 1, 1, 1, 0},
         {Term::constant, -0.18854581986768615, 1, 0, 0, 1, 0.09114, 1, 0},
         {Term::diagonal, -0.52513529431009287, 1, 0.0057, 0.0029, 0.55203, 0.54458, 1, 0},
-        {Term::diagonal, -3.8665513940178773, 1, 0, 0.0115, 1, 0.93992, 1, 0}}}};
+        {Term::diagonal, -3.8665513940178773, 1, 0, 0.0115, 1, 0.93992, 1, 0}}},
+      {259,
+       665,
+       {{Term::constant, -0.34707588600562855, -1, 0.3545730954277258, 0, 1, 1, 2, 16},
+        {Term::constant, -0.30285496152085811, 1, 0.069707343605767497, 0.28380358892470819, 1, 1,
+         1, 68},
+        {Term::diagonal, -0.55101243436658565, 1, 0.0078830034784762026, 0.0005681470284978115,
+         0.44533751942768574, 1, 1, 7},
+        {Term::few_values, -1.4914310907345723, 1, 0.18451209784952696, 0.28307445799888797, 1,
+         0.10801583508341163, 64, 90},
+        {Term::diagonal, -2.8876047761231067, 1, 0.20872694939829162, 0.015191410136998712,
+         0.075840560863921644, 0.93670587473243272, 9, 350}}},
+      {276,
+       802,
+       {{Term::constant, 0, 1, 0.57134911584093573, 0.016385606070196755, 1, 0.023071092428622379,
+         1, 158},
+        {Term::cluster, -0.53315848048053416, 1, 0, 0.85293591632628485, 0.30450608891889797,
+         0.62266516145884565, 36, 683},
+        {Term::few_values, -3.803160352675707, 1, 0.019931062548936777, 0.088072449890342352, 1,
+         0.071353036580386636, 103, 145}}}};
   for (const Structured& finding : findings) {
     INFO(finding);
     const Dense input = finding.matrix();
@@ -161,8 +180,8 @@ std::vector<Territory> territories() {
       {"two runs in fp16", {.precision = Precision::fp16}, {384, 384}, 1, 100, 8}};
   if (!on_cpu) return all;
   all.push_back({"two runs in int16", {}, {49, 255}, 8, 1200});
-  all.push_back({"joined runs in int16", {}, {256, 320}, 6, 1000});
-  all.push_back({"joined runs in fp32", {.engine = EngineKind::portable}, {256, 288}, 1, 300});
+  all.push_back({"deflation in int16", {}, {256, 320}, 6, 1000});
+  all.push_back({"deflation in fp32", {.engine = EngineKind::portable}, {256, 288}, 1, 300});
   return all;
 }
 
@@ -179,14 +198,16 @@ TEST_CASE("a short search for bad inputs finds none") {
 TEST_CASE("a long search for bad inputs" * doctest::test_suite("search") * doctest::skip()) {
   const unsigned seed = doctest::getContextOptions()->rand_seed;
   for (const Territory& territory : territories()) {
-    Finding worst{};
-    for (int i = 0; i < territory.climbs; ++i) {
-      const Finding found = climb(with_options(territory.options), territory.sides, 1000 * seed + i,
-                                  territory.trials);
-      if (found.score.share() >= worst.score.share()) worst = found;
+    SUBCASE(territory.name) {
+      Finding worst{};
+      for (int i = 0; i < territory.climbs; ++i) {
+        const Finding found = climb(with_options(territory.options), territory.sides,
+                                    1000 * seed + i, territory.trials);
+        if (found.score.share() >= worst.score.share()) worst = found;
+      }
+      MESSAGE(doctest::String(territory.name), ", seed ", seed, ": ", worst);
+      CHECK(worst.score.share() <= territory.most);
     }
-    MESSAGE(doctest::String(territory.name), ", seed ", seed, ": ", worst);
-    CHECK(worst.score.share() <= territory.most);
   }
 }
 

@@ -56,6 +56,7 @@ class Groups(unittest.TestCase):
         for options in (
             {"tolerance": 1e-4},
             {"scaling": "aol"},
+            {"deflation": "on"},
             {"algorithm": "standard", "engine": "portable"},
             {"runs": [1, 2]},
         ):
@@ -85,7 +86,7 @@ class Groups(unittest.TestCase):
 
     def test_an_older_state_dict_leaves_a_tolerance_its_steps(self):
         older = Muon(parameters()).state_dict()
-        for key in ("tolerance", "scaling", "algorithm", "runs", "engine"):
+        for key in ("tolerance", "scaling", "algorithm", "runs", "engine", "deflation"):
             del older["param_groups"][0][key]
         optimizer = Muon(parameters(), tolerance=1e-3)
         optimizer.load_state_dict(older)
@@ -94,7 +95,7 @@ class Groups(unittest.TestCase):
     def test_an_optimizer_pickled_without_the_newer_keys_steps(self):
         optimizer = Muon(parameters())
         for group in (optimizer.defaults, *optimizer.param_groups):
-            for key in ("tolerance", "scaling", "algorithm", "runs", "engine"):
+            for key in ("tolerance", "scaling", "algorithm", "runs", "engine", "deflation"):
                 del group[key]
         restored = pickle.loads(pickle.dumps(optimizer))
         self.assertTrue(torch.equal(train(restored, [1]), train(Muon(parameters()), [1])))

@@ -139,8 +139,7 @@ Dense hidden_ties() {
   return tabulate(256, 560, [&](Index i, Index j) -> double {
     if (i % 16 == 0) return j < 200 ? gaussian(i, j) / 8 : 0;
     const Index k = j - 200;
-    return (k >= 0 && k < 203 ? 1 : 0) + (k == 0 && i < 142 ? 16 : 0) +
-           (k == i && i < 104 ? 20 : 0);
+    return (k >= 0 && k < 300 ? 1 : 0) + (k == 0 && i < 142 ? 3 : 0) + (k == i && i < 104 ? 6 : 0);
   });
 }
 

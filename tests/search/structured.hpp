@@ -34,8 +34,8 @@ struct Structured {
 /// As C++, so that a finding can be pasted into a test.
 std::ostream& operator<<(std::ostream& out, const Structured& input);
 
-/// Equal entries in all rows but those that `fast` samples. Its runs join, and then fail their
-/// check.
+/// Equal entries in all rows but those that `fast` samples. It is deflated, and then fails the
+/// probe.
 Dense hidden_ties();
 
 /// The range of the short side. The long one is up to four times that.

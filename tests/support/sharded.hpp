@@ -133,6 +133,6 @@ struct ShardedModel {
 };
 
 /// Zero where the engines promise the same bits, and otherwise rounding.
-inline double exactly() { return runs_here(EngineKind::x86, Precision::fp32) ? 0 : 1e-2; }
+inline double exactly() { return has_cpu_engine() ? 0 : 1e-2; }
 
 }  // namespace kmuon::test

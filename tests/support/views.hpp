@@ -82,6 +82,9 @@ inline bool runs_here(EngineKind engine, Precision precision) {
   return detail::obstacle(engine, precision, detail::processor_of<Exec>).empty();
 }
 
+/// Whether kmuon's own microkernels run here.
+inline bool has_cpu_engine() { return runs_here(detail::cpu::native_kind, Precision::fp32); }
+
 /// Every precision that some engine has on this machine.
 inline std::vector<Precision> precisions() {
   std::vector all{Precision::fast, Precision::bf16, Precision::fp16, Precision::fp32,

@@ -99,7 +99,7 @@ class Sweep(ProgramTest):
             "--variants best": "septic",
             "--matrices nan": '"w" is not finite',
             "--matrices missing": "missing",
-            "--engines x86 --precisions fp64": "none of these engines",
+            "--engines x86 --precisions fp16": "none of these engines",
             "--benchmark_filter=nothing": "matches no case",
         }.items():
             self.refuse(cause, *flags.split())

@@ -1,7 +1,7 @@
 // The misuse that types cannot show: extents that disagree, and results that alias.
 #pragma once
 
-#include <kmuon/algebra/assignment.hpp>
+#include <kmuon/algebra/factorization.hpp>
 #include <kmuon/core/error.hpp>
 
 namespace kmuon::detail {
@@ -23,5 +23,9 @@ template <class T>
 void check(const Assignment<T>& assignment);
 template <class T>
 void check(const Measurement<T>& measurement);
+template <class T>
+void check(const Orthonormalization<T>& task);
+template <class T>
+void check(const Diagonalization<T>& task);
 
 }  // namespace kmuon::detail

@@ -3,6 +3,7 @@
 
 #include <type_traits>
 
+#include <kmuon/algebra/factorization.hpp>
 #include <kmuon/algebra/reduction.hpp>
 #include <kmuon/algebra/tensor_assignment.hpp>
 
@@ -110,6 +111,33 @@ KOKKOS_FORCEINLINE_FUNCTION auto lower(const Values& values, const Reduction<A, 
   return measurement;
 }
 
+template <class Engine, class Input, class... Results>
+KOKKOS_FUNCTION constexpr auto check_factorization() {
+  static_assert(std::is_floating_point_v<typename Input::value_type>,
+                "kmuon: a factorization takes floats or doubles.");
+  static_assert(((Results::structure == Structure::general &&
+                  std::is_same_v<typename Results::value_type, typename Engine::value_type>) &&
+                 ...),
+                "kmuon: a factorization goes into general matrices of the engine's type.");
+  check_operands<Engine, typename Input::value_type>(
+      SpaceList<typename Input::memory_space, typename Results::memory_space...>{});
+}
+
+template <class Engine, AnyMatrix Result, class A>
+KOKKOS_FUNCTION auto lower(const Result& result, const OrthonormalRows<A>& rows) {
+  check_factorization<Engine, A, Result>();
+  return Orthonormalization<typename Engine::value_type>{operand_in(result),
+                                                         operand_in(rows.of).as_const()};
+}
+
+template <class Engine, class Values, class Vectors, class S>
+KOKKOS_FUNCTION auto lower(const Eigenpairs<Values, Vectors>& result,
+                           const EigenpairsOf<S>& pairs) {
+  check_factorization<Engine, S, Values, Vectors>();
+  return Diagonalization<typename Engine::value_type>{
+      operand_in(result.values), operand_in(result.vectors), operand_in(pairs.of).as_const()};
+}
+
 /// What `value` needs of an engine: one number, of one matrix, into memory that the engine picks.
 template <class Engine, Algebraic A, Measure M>
 auto lower_to_number(const Reduction<A, M>& reduction) {
@@ -126,7 +154,8 @@ using ValueOf = Arithmetic<typename Reduction<A, M>::value_type, double>;
 template <class Right, class Result>
 concept AssignableTo = (AnyMatrix<Result> && (Summand<Right> || TensorValued<Right>)) ||
                        (TensorValued<Result> && (TensorValued<Right> || Number<Right>)) ||
-                       (ViewOrMatrix<Result> && requires(Right reduction) { reduction.matrix; });
+                       (ViewOrMatrix<Result> && requires(Right reduction) { reduction.matrix; }) ||
+                       requires(Right factorization) { factorization.of; };
 
 }  // namespace detail
 }  // namespace kmuon

@@ -182,6 +182,12 @@ KOKKOS_FORCEINLINE_FUNCTION auto commuting(const S& s, const T& t) {
   return detail::multiply<true>(s, t);
 }
 
+/// An expression that, on the caller's word, is symmetric. Only its lower triangle is computed.
+template <class Scalar, detail::Form F, class Spaces>
+KOKKOS_FORCEINLINE_FUNCTION auto symmetric(const Expression<Scalar, F, Spaces>& a) {
+  return Expression<Scalar, detail::Form{F.products, F.terms, true}, Spaces>{a.sum};
+}
+
 /// A·A, which is symmetric if A is.
 template <AnyMatrix A>
 KOKKOS_FORCEINLINE_FUNCTION auto square(const A& a) {

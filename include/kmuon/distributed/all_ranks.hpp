@@ -94,6 +94,12 @@ class AllRanks final : public Collectives {
     return own.shape[0];
   }
 
+  void broadcast(const Tensor& matrices) override {
+    const Region all = pack(matrices, false, 0, 1);
+    channel().broadcast(all, 0);
+    pack(matrices, false, 0, unpack);
+  }
+
   void all_gather(const Tensor& matrices) override {
     if (matrices.shape[0] == 1) return;
     const Index bytes = triangle_bytes(matrices);

@@ -220,9 +220,16 @@ void fill_with_zeros(const Executor& executor, std::byte* data, Index bytes) {
   executor.for_each(ceil_div(bytes, FillWithZeros::chunk), FillWithZeros{data, bytes});
 }
 
-template <class Team, class Op, class T>
-KOKKOS_INLINE_FUNCTION double sum_dense(const Team& team, Index count, Op op, const T* data) {
-  return team.sum(count, [op, data](Index i) { return op(static_cast<detail::Real<T>>(data[i])); });
+KMUON_ANY_EXECUTOR_TEMPLATE(class Team, class Op, class T)
+double sum_dense(const Team& team, Index count, Op op, const T* data) {
+  const auto term = [op, data](Index i) { return op(static_cast<detail::Real<T>>(data[i])); };
+  if constexpr (std::is_same_v<Team, OneThread> && std::is_same_v<T, float>) {
+    double total = 0;  // widening takes longer than reading
+    with_widest_loops([&] { total = team.sum(count, term); });
+    return total;
+  } else {
+    return team.sum(count, term);
+  }
 }
 
 /// The fp64 sum of op(element) over a row or span, whose elements or their parts are read as Real.

@@ -42,17 +42,21 @@ void form_z(const Engine& engine, const GramMatrices<Engine>& g, const Step& ste
   engine.assign(g.z, step.coefficients.b * g.r + step.coefficients.c * square(g.r));
 }
 
-/// One step of a run: R ← H·R·H and Q ← Q·H. The last step leaves its own R and Z in place.
+/// The first half of a step: Z, and T = R·H if another step follows.
 KMUON_ANY_EXECUTOR_TEMPLATE(AnyEngine Engine)
-void gram_step(const Engine& engine, GramMatrices<Engine>& g, const Step& step, bool is_first,
-               bool is_last) {
+void begin_step(const Engine& engine, const GramMatrices<Engine>& g, const Step& step,
+                bool is_last) {
+  form_z(engine, g, step);
+  if (!is_last) engine.assign(g.t, step.coefficients.a * g.r + commuting(g.r, g.z));
+}
+
+/// The second half: R ← H·R·H and Q ← Q·H. The last step leaves its own R and Z in place.
+KMUON_ANY_EXECUTOR_TEMPLATE(AnyEngine Engine)
+void finish_step(const Engine& engine, GramMatrices<Engine>& g, const Step& step, bool is_first,
+                 bool is_last) {
   auto& [r, z, t, q, u, shift] = g;
   const double a = step.coefficients.a;
-  form_z(engine, g, step);
-  if (!is_last) {
-    engine.assign(t, a * r + commuting(r, z));
-    engine.assign(r, a * t + commuting(z, t));
-  }
+  if (!is_last) engine.assign(r, a * t + commuting(z, t));
   if (!is_first) engine.assign(t, a * shift * identity() + a * q + shift * z + commuting(q, z));
   swap_values(q, is_first ? z : t);
   shift = is_first ? a : 0;

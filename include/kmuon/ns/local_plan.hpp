@@ -31,9 +31,13 @@ struct BatchPlan {
   };
   /// For `count` matrices. With a null `start`, only the bytes count.
   [[nodiscard]] Memory lay_out(Index count, std::byte* start = nullptr) const;
-  /// The largest products of Newton–Schulz, and of the function.
+  /// The largest products of Newton–Schulz, of deflation, and of the function.
   [[nodiscard]] std::array<ProductShape, 2> polar_products(Index count) const;
+  [[nodiscard]] std::array<ProductShape, 3> deflation_products() const;
   [[nodiscard]] std::vector<ProductShape> function_products(Index count) const;
+
+  /// Whether the host decides by each matrix's values, which so takes a batch of its own.
+  [[nodiscard]] bool is_alone() const { return problem.reads_values() || choice.may_deflate; }
 
   /// That of the iteration's matrices.
   [[nodiscard]] ScalarType stored_type() const {
@@ -49,6 +53,7 @@ struct BatchPlan {
   Index first_step;
   Index row_multiple;
   Index side_multiple = 1;  // the iteration sees sides filled up with zeros, which stay zeros
+  Index lanes = 1;          // a batch of 2 up to so many is interleaved, and needs no such zeros
   bool in_teams = false;    // each matrix iterates inside one team of a GPU
   double flops;             // for one matrix
 };
@@ -62,18 +67,25 @@ class LocalPlan {
   void add(const Problem& problem, Entry entry);
   /// Once all are added.
   void divide_among(int threads);
+  [[nodiscard]] Index draws() const { return std::ssize(draw_starts) - 1; }
+  [[nodiscard]] std::span<const Entry> draw(Index i) const {
+    return std::span(solo).subspan(draw_starts[i], draw_starts[i + 1] - draw_starts[i]);
+  }
   [[nodiscard]] bool is_sliced() const { return slice_.has_value(); }
 
   std::vector<BatchPlan> kinds;
   std::vector<Step> steps;
-  std::vector<Entry> shared;  // all threads work on these, batch after batch
-  std::vector<Entry> solo;    // threads draw these, the costliest first
+  std::vector<Entry> shared;          // all threads work on these, batch after batch
+  std::vector<Entry> solo;            // threads draw these, the costliest first,
+  std::vector<Index> draw_starts{0};  // from one of these to the next at a time
 
  private:
   Processor processor_;
   std::optional<Slice> slice_;
   std::map<decltype(Problem{}.kind()), int> known_;
 };
+
+inline constexpr Index most_lanes = 16;
 
 /// Whether a second thread makes a matrix of these flops quicker.
 bool gains_from_help(double flops);

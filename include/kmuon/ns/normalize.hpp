@@ -40,18 +40,19 @@ struct Normalize {
     // A float takes one factor if that is a normal number, which is twice as quick.
     const double whole = coarse * fine;
     const bool narrow = !is_wide(wider(input.type, x.type)) && whole > 0x1p-126 && whole < 0x1p127;
-    for_rows(chunks, index, x.rows_adjoin(chunks.columns), [&](Position at, Index count) {
-      if (narrow) {
-        const auto scale = [factor = float(whole)](const float& from, float& to) {
-          to = from * factor;
-        };
-        return map_elements<float>(team, count, scale, input.read(at), x.write(at));
-      }
-      const auto scale = [coarse, fine](const double& from, double& to) {
-        to = from * coarse * fine;
-      };
-      map_elements<double>(team, count, scale, input.read(at), x.write(at));
-    });
+    for_rows(chunks, index, x.rows_adjoin(chunks.columns) && input.rows_adjoin(chunks.columns),
+             [&](Position at, Index count) {
+               if (narrow) {
+                 const auto scale = [factor = float(whole)](const float& from, float& to) {
+                   to = from * factor;
+                 };
+                 return map_elements<float>(team, count, scale, input.read(at), x.write(at));
+               }
+               const auto scale = [coarse, fine](const double& from, double& to) {
+                 to = from * coarse * fine;
+               };
+               map_elements<double>(team, count, scale, input.read(at), x.write(at));
+             });
   }
 };
 

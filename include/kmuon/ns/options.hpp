@@ -26,6 +26,15 @@ enum class Scaling : std::uint8_t {
 
 constexpr detail::Spellings<2> spellings(Scaling) { return {"scaling", {"frobenius", "aol"}}; }
 
+/// Whether a matrix's largest singular values are treated apart, which saves steps on the others.
+enum class Deflation : std::uint8_t {
+  automatic,  ///< where it is part of `fast`
+  off,
+  on,  ///< with any schedule, precision and engine
+};
+
+constexpr detail::Spellings<3> spellings(Deflation) { return {"deflation", {"auto", "off", "on"}}; }
+
 struct NewtonSchulz {
   Schedule schedule{};
   std::optional<int> steps{};  ///< by default, the schedule's own count
@@ -37,6 +46,7 @@ struct NewtonSchulz {
   std::optional<double> tolerance{};  ///< stop once ‖XXᵀ − I‖ / √s is below it
   Scaling scaling = Scaling::frobenius;
   std::optional<Variant> variant{};  ///< in place of a schedule
+  Deflation deflation = Deflation::automatic;
 
   bool operator==(const NewtonSchulz&) const = default;
 
@@ -51,6 +61,7 @@ struct NewtonSchulz {
     visit("tolerance", self.tolerance);
     visit("scaling", self.scaling);
     visit("variant", self.variant);
+    visit("deflation", self.deflation);
   }
 };
 
@@ -63,7 +74,10 @@ struct Choice {
   std::vector<int> runs{};
   std::string details{};       ///< the engine's instruction set or library
   int step_products = 0;       ///< those that form the steps' own polynomials, such as R²
-  bool may_join_runs = false;  ///< a matrix takes them as one, if the result passes a check
+  bool may_join_runs = false;  ///< as a deflated matrix does
+  bool may_deflate = false;    ///< if a matrix's values allow it
+  int deflated_pairs = 0;      ///< of what was taken: singular values that were treated apart
+  int saved_steps = 0;         ///< of what was taken: those of `steps` that deflation did without
 };
 
 namespace detail {
@@ -72,8 +86,11 @@ namespace detail {
 struct Taken {
   int steps = 0;
   int runs = 0;
+  int pairs = 0;
 
-  void include(Taken other) { *this = {greater(steps, other.steps), greater(runs, other.runs)}; }
+  void include(Taken other) {
+    *this = {greater(steps, other.steps), greater(runs, other.runs), greater(pairs, other.pairs)};
+  }
 };
 
 /// Whether the host looks at each matrix's values, which then iterates alone and unpadded.
@@ -88,10 +105,10 @@ std::vector<int> default_runs(const NewtonSchulz& options, int steps, Precision 
 void validate(const NewtonSchulz& options, Processor processor);
 Choice choose(const NewtonSchulz& options, Index rows, Index columns, Processor processor,
               bool complex = false);
-/// What is left of a choice after a tolerance has stopped it, or its runs have joined.
+/// What is left of a choice after a tolerance has stopped it, or deflation has shortened it.
 Choice as_taken(Taken taken, Choice choice, const NewtonSchulz& options);
 /// What it comes to on momenta from real training.
-Choice as_likely(Choice choice);
+Choice as_likely(const Choice& choice);
 /// The useful arithmetic for one matrix: a symmetric product counts one triangle.
 double flops(const Choice& choice, Index rows, Index columns);
 

@@ -18,6 +18,8 @@ struct Collectives {
   /// The same for symmetric matrices, but each rank gets only its share of the batch, at the
   /// batch's start. Returns the size of that share. A single matrix goes to every rank.
   virtual Index sum_and_deal(const Tensor& matrices, double factor) = 0;
+  /// Each rank gets the first rank's matrices.
+  virtual void broadcast(const Tensor& matrices) = 0;
   /// Fills the batch with every rank's share.
   virtual void all_gather(const Tensor& matrices) = 0;
 };

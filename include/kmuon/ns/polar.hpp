@@ -1,8 +1,9 @@
 // The polar factor by Newton–Schulz: the one outer loop, for a team, a thread, or many ranks.
 #pragma once
 
+#include <kmuon/kernels/backends.hpp>
 #include <kmuon/ns/aol.hpp>
-#include <kmuon/ns/join.hpp>
+#include <kmuon/ns/deflation.hpp>
 #include <kmuon/ns/options.hpp>
 
 namespace kmuon::detail {
@@ -13,7 +14,7 @@ struct PolarOptions {
   double eps = 0;
   double tolerance = 0;  // 0 for none
   bool aol = false;
-  bool may_join_runs = false;
+  bool may_deflate = false;
   double least_entry = 0;  // of a product, in its precision
 };
 
@@ -22,7 +23,7 @@ struct PolarMatrices {
   MatrixFor<Engine> x, y;
   GramMatrices<Engine> gram;
   MatrixFor<Engine, Structure::general, Real<typename Engine::value_type>> column;  // AOL's
-  void* probe;
+  void* deflation;                                                                  // its memory
 };
 
 /// Whether ‖R − I‖ / √s is below the tolerance. A NaN goes on, and so spreads through its matrix.
@@ -32,13 +33,26 @@ bool has_converged(const Engine& engine, const GramMatrices<Engine>& g, double t
   return engine.value(frobenius_norm(g.z)) < tolerance * std::sqrt(g.r.rows());
 }
 
-/// X has singular values of at most 1, and gets the result. AOL, a tolerance and joined runs need
+/// Nothing if deflation would save no step, and R is as before. No steps if it has failed a check.
+template <AnyEngine Engine>
+std::optional<Taken> deflate(const Engine& engine, PolarMatrices<Engine>& m,
+                             const PolarOptions& options, Collectives* ranks) {
+  using T = typename Engine::value_type;
+  const auto exact = in_full_precision(engine);
+  const DeflationMemory memory(static_cast<Real<T>*>(m.deflation), m.x.rows(), m.x.cols(),
+                               sizeof(T) == 2);
+  Deflater deflater(engine, exact, memory, std::span(options.steps, options.step_count), ranks);
+  if (!deflater.find_pairs(m.x, m.gram.r)) return std::nullopt;
+  return deflater.run(m.x, m.y, m.gram);
+}
+
+/// X has singular values of at most 1, and gets the result. AOL, a tolerance and deflation need
 /// every rank to see every R, and so a batch of one where there are several ranks.
 KMUON_ANY_EXECUTOR_TEMPLATE(AnyEngine Engine)
 Taken polar(const Engine& engine, PolarMatrices<Engine>& m, const PolarOptions& options,
             Collectives* ranks) {
   const GramPlacement<HostEngine<Engine>> placement{ranks};
-  [[maybe_unused]] bool may_join = options.may_join_runs && m.x.batch() == 1;
+  [[maybe_unused]] bool may_deflate = options.may_deflate;
   Taken taken;
   while (taken.steps < options.step_count) {
     GramMatrices<Engine> g = m.gram.first(placement.form_gram(engine, m.gram.r, m.x));
@@ -47,20 +61,18 @@ Taken polar(const Engine& engine, PolarMatrices<Engine>& m, const PolarOptions& 
         scale_by_aol(engine, m.x, g.r, m.column, options.least_entry, options.eps);
       if (options.tolerance > 0 && has_converged(engine, g, options.tolerance)) break;
     }
-    if constexpr (CanProbe<Engine>) {
-      if (std::exchange(may_join, false) && has_few_ties(g.r) &&
-          has_enough_columns(m.x, Placement(ranks))) {
-        taken.steps =
-            take_joined_runs(engine, m.x, m.y, g, std::span(options.steps, options.step_count),
-                             Probe<Engine>(m.x, m.probe), Placement(ranks));
-        taken.runs = int{taken.steps > 0};
-        continue;
+    if constexpr (HostEngine<Engine> && !Complex<typename Engine::value_type>) {
+      if (std::exchange(may_deflate, false)) {
+        const std::optional<Taken> deflated = deflate(engine, m, options, ranks);
+        if (deflated && deflated->steps > 0) return *deflated;
+        if (deflated) continue;
       }
     }
     for (bool is_first = true, is_last = false; !is_last; is_first = false) {
       const Step& step = options.steps[taken.steps++];
       is_last = step.ends_run;
-      gram_step(engine, g, step, is_first, is_last);
+      begin_step(engine, g, step, is_last);
+      finish_step(engine, g, step, is_first, is_last);
     }
     g = g.first(m.x.batch());
     placement.all_gather(g.q);

@@ -1,81 +1,106 @@
-// Checks joined runs, for one matrix on a CPU.
+// What guards a deflated run on X as it is: two tests before it, on a CPU, and a probe after it.
 //
 // A run never looks at X, and only predicts the Gram matrix of its result: H·R·H, with the last
-// step's H and R. Rounding errors that line up show as a defect D = X·Xᵀ − H·R·H. For k rows of
-// random signs P, ‖P·D·Pᵀ‖ / k estimates ‖D‖, at the price of one thin product with X.
+// step's H and R, and the pairs' own part. Rounding errors that line up show as a defect D, which
+// is X·Xᵀ less that prediction. For k rows of random signs P, ‖P·D·Pᵀ‖ / k estimates ‖D‖, at the
+// price of one thin product with X.
 #pragma once
 
-#include <utility>
+#include <array>
 
-#include <kmuon/ns/gram_iteration.hpp>
-#include <kmuon/ns/placement.hpp>
+#include <kmuon/ns/leading_pairs.hpp>
 
 namespace kmuon::detail {
 
-inline constexpr Index probe_rows = 16;
+inline constexpr Index sampled_rows = 16;
 
-/// The floats that the check needs for an s × l matrix.
-constexpr Index probe_elements(Index s, Index l) {
-  return probe_rows * (3 * s + l + 2 * probe_rows);
+/// Entries of R that are equal, to a fraction of int16's unit, round alike. Their errors add up to
+/// more than one run can bear, and at times to less than the probe can tell from noise.
+template <AnyMatrix R>
+bool has_few_ties(const R& r) {
+  constexpr double steps_per_norm = 8 * 46000, most_tied_pairs = 0.01;
+  const auto side = static_cast<double>(r.rows());
+  for (Index sample = 0; sample < sampled_rows; ++sample) {
+    const Index i = sample * (r.rows() / sampled_rows);
+    double squares = 0, ties = 0;
+    for (Index j = 0; j < r.cols(); ++j) squares += j == i ? 0 : double{r(i, j)} * r(i, j);
+    if (!(squares > 0 && std::isfinite(squares))) continue;
+    const double scale = steps_per_norm / std::sqrt(squares);
+    std::array<std::uint32_t, 2048> seen{};
+    for (Index j = 0; j < r.cols(); ++j) {
+      const auto step = j == i ? 0 : static_cast<std::size_t>(std::abs(r(i, j)) * scale);
+      if (step != 0) ties += seen[step % seen.size()]++;
+    }
+    if (2 * ties > most_tied_pairs * side * side) return false;
+  }
+  return true;
 }
 
-/// The same random ones on every rank, and in every step.
-void fill_with_signs(std::span<float> signs);
+/// Where a few columns hold most of X, PyTorch loses little, and one run on a short side could have
+/// over a fifth of its error.
+template <AnyMatrix X>
+bool has_enough_columns(const X& x, const Placement& placement) {
+  constexpr Index side_for_any_columns = 768;
+  constexpr double least_columns = 20;
+  if (x.rows() >= side_for_any_columns) return true;
+  const Index stride = x.rows() / sampled_rows;
+  double total = 0, squares = 0;
+  for (Index j = 0; j < x.cols(); ++j) {
+    float weight = 0;
+    for (Index i = 0; i < sampled_rows; ++i) weight += x(i * stride, j) * x(i * stride, j);
+    total += weight;
+    squares += weight * weight;
+  }
+  std::array sums{static_cast<float>(total), static_cast<float>(squares)};
+  placement.sum(X({sums.data(), 1, 1, 2, 0, 2, 1}));
+  return sums.front() * sums.front() / sums.back() >= least_columns;
+}
 
-template <class Engine>
-concept CanProbe = HostEngine<Engine> && decltype(Engine::executor)::processor == Processor::cpu &&
-                   std::is_same_v<typename Engine::value_type, float>;
-
-template <CanProbe Engine>
+template <AnyEngine Engine>
 class Probe {
  public:
-  Probe(const MatrixFor<Engine>& x, void* memory)
-      : free_(static_cast<float*>(memory)),
-        square_(take(probe_rows)),
-        defect_(take(probe_rows)),
-        p_(take(x.rows())),
-        ph_(take(x.rows())),
-        phr_(take(x.rows())),
-        px_(take(x.cols())) {}
+  using General = MatrixFor<Engine>;
 
-  /// After one step, when R is about 1 on the leading singular vectors and small on all others.
-  /// That turns P toward them, because an error there goes straight into the result.
-  void draw(const Engine& engine, const GramMatrices<Engine>& g) const {
-    const auto& signs = ph_;
-    fill_with_signs({&signs(0, 0), static_cast<std::size_t>(probe_rows * signs.cols())});
-    engine.assign(p_, signs + leading_weight * (signs * g.r));
+  Probe(const Engine& engine, const DeflationMemory<typename Engine::value_type>& m)
+      : engine_(engine),
+        square_(m.defects[0]),
+        defect_(m.defects[1]),
+        p_(m.probes[0]),
+        ph_(m.probes[1]),
+        phr_(m.probes[2]),
+        px_(General(m.top).row_range(0, probe_rows)) {}
+
+  /// Takes in some columns of the result, from the first on.
+  void read(const General& x, Index first, Index count) const {
+    if (first == 0) fill(engine_, p_, RandomSign{1U << 31});
+    engine_.assign(column_range(px_, first, count), p_ * column_range(x, first, count));
   }
 
-  /// After the run.
-  [[nodiscard]] bool passes(const Engine& engine, const MatrixFor<Engine>& x,
-                            const GramMatrices<Engine>& g, const Step& last,
-                            const Placement& placement) const {
-    engine.assign(px_, p_ * x);
-    engine.assign(square_, gram(px_));
+  /// Once it has read all. `image(i)` is the result's singular value along a pair.
+  template <class Image>
+  [[nodiscard]] double defect(const GramMatrices<Engine>& g, const Step& last,
+                              const LeadingPairs<Engine>& pairs, const Image& image,
+                              const Placement& placement) const {
+    engine_.assign(square_, gram(px_));
     placement.sum(square_);
-    engine.assign(ph_, last.coefficients.a * p_ + p_ * g.z);
-    engine.assign(phr_, ph_ * g.r);
-    engine.assign(defect_, square_ - phr_ * transposed(ph_));
+
+    engine_.assign(ph_, last.coefficients.a * p_ + p_ * g.z);
+    engine_.assign(phr_, ph_ * g.r);
+    engine_.assign(defect_, square_ - phr_ * transposed(ph_));
+    const General along = column_range(ph_, 0, pairs.size());
+    engine_.assign(pairs.spare(), pairs.diagonal_of(image) * pairs.vectors());
+    engine_.assign(along, p_ * transposed(pairs.spare()));
+    engine_.assign(defect_, defect_ - gram(along));
 
     // The Schatten 4-norm, in which one bad direction stands out from the noise in all others.
-    engine.assign(square_, gram(defect_));
-    return std::sqrt(engine.value(frobenius_norm(square_))) <=
-           largest_defect * probe_rows;  // and is not a NaN
+    engine_.assign(square_, gram(defect_));
+    return std::sqrt(pairs.agreed(engine_, frobenius_norm(square_))) / probe_rows;
   }
 
  private:
-  // Measured on momenta from training, whose defect reaches 0.24. Run `./dev search` after a
-  // change.
-  static constexpr double leading_weight = 2;
-  static constexpr double largest_defect = 0.33;
-
-  Operand<float> take(Index cols) {
-    return {std::exchange(free_, free_ + probe_rows * cols), 1, probe_rows, cols, 0, cols, 1};
-  }
-
-  float* free_;
+  const Engine& engine_;
   MatrixFor<Engine, Structure::symmetric> square_;
-  MatrixFor<Engine> defect_, p_, ph_, phr_, px_;
+  General defect_, p_, ph_, phr_, px_;
 };
 
 }  // namespace kmuon::detail

@@ -60,6 +60,11 @@ Index bytes_for(const BatchPlan& plan, Index count, int threads) {
   if (plan.problem.work->polar)
     make_room(plan.choice.engine, plan.choice.precision, plan.stored_type(),
               plan.polar_products(count));
+  if (plan.choice.may_deflate) {
+    const ScalarType full = arithmetic_type(plan.stored_type());
+    make_room(plan.choice.engine, is_wide(full) ? Precision::fp64 : Precision::fp32, full,
+              plan.deflation_products());
+  }
   if (plan.problem.work->function)
     make_room(plan.function_engine, plan.function_precision, storage_type(plan.function_precision),
               plan.function_products(count));
@@ -75,10 +80,11 @@ struct BatchRun {
   Batch batch;
   Index clock;
   Collectives* ranks;
+  Lookahead* ahead = nullptr;
 
   Taken run(Index count, std::span<std::byte> memory) const {
     const auto [w, f, bytes] = plan.lay_out(count, memory.data());
-    if (w.x.rows != w.chunks.rows || w.x.columns != w.chunks.columns)
+    if (w.x.rows != w.chunks.rows || w.x.columns != w.chunks.columns || count < w.lanes)
       fill_with_zeros(executor, w.x.data, w.y.data - w.x.data);
     kernels.load(executor, w.tasks(), {batch, w.chunks, w.input, w.sums});
     Slab result = w.x;
@@ -108,11 +114,24 @@ struct BatchRun {
     executor.for_each(w.tasks(), Normalize{w.chunks, w.input, w.x, w.norms, options.eps});
     return with_scalar(w.x.type, [&]<class T>(T) {
       using Engine = ChosenEngine<Executor, T>;
+      const Engine engine{
+          executor, {plan.choice.engine, plan.choice.precision}, {scratch, {}, ahead}};
+      const auto stacked = [&](const Slab& slab) {
+        return operand_in(slab.as<MatrixFor<Engine>>(0, w.lanes));
+      };
       PolarMatrices<Engine> m = w.matrices<Engine>(0, w.count);
-      const Taken taken =
-          polar(Engine{executor, {plan.choice.engine, plan.choice.precision}, {scratch}}, m,
-                options, ranks);
-      result = static_cast<void*>(operand_in(m.x).data) == w.x.data ? w.x : w.y;
+      if (w.lanes > 1) {
+        transpose_batch(engine, w.y.interleaved<T>(w.lanes), stacked(w.x));
+        std::swap(m.x, m.y);
+      }
+      const Taken taken = polar(engine, m, options, ranks);
+      const bool is_in_x = static_cast<void*>(operand_in(m.x).data) == w.x.data;
+      result = is_in_x ? w.x : w.y;
+      if (w.lanes > 1) {
+        const Operand<T> interleaved = result.interleaved<T>(w.lanes);
+        result = is_in_x ? w.y : w.x;
+        transpose_batch(engine, stacked(result), interleaved);
+      }
       return taken;
     });
   }

@@ -44,11 +44,18 @@ class Scheduler {
     std::byte* workspace;
     std::byte* stage;
     Collectives* ranks;
+    Lookahead* ahead = nullptr;
   };
 
   void run_batch(const Call& call, const Executor& executor, std::span<const Entry> entries,
                  const Entry* on_device, std::span<std::byte> memory) const;
+  /// How many of the first entries can be one batch.
+  [[nodiscard]] Index batch_size(const Call& call, std::span<const Entry> entries) const;
   void run_shared(const Call& call);
+  /// The draw's weights, and the gradients and state of the one that this thread is likely to get
+  /// next.
+  void look_ahead(const Call& call, Index draw, Lookahead& ahead) const;
+  void run_draw(Call call, const Executor& executor, Index draw, int worker) const;
   void run_solo(const Call& call);
 
   ExecSpace exec_;
@@ -58,6 +65,7 @@ class Scheduler {
   TableFor<Step, Executor> steps_;
   std::vector<Index> batch_sizes_;        // by kind
   std::vector<WorkSharingGroup> groups_;  // by thread
+  bool looks_ahead_ = false;
   Index solo_bytes_ = 0;
   Index workspace_bytes_ = 0;
 };
@@ -78,18 +86,26 @@ Scheduler<Executor>::Scheduler(const ExecSpace& exec, LocalPlan plan)
     const BatchPlan& kind = plan_.kinds[entry.kind];
     Index& size = batch_sizes_[entry.kind];
     const Index bytes = bytes_for<Executor>(kind, size + 1, threads_);
-    const bool is_full =
-        kind.problem.reads_values() || kind.choice.may_join_runs || bytes > batch_bytes;
+    const bool is_full = kind.is_alone() || bytes > batch_bytes;
     if (size > 0 && is_full && !plan_.is_sliced()) continue;
     ++size;
     workspace_bytes_ = std::max(workspace_bytes_, bytes);
   }
-  for (int last = -1; const Entry& entry : plan_.solo) {
-    if (std::exchange(last, entry.kind) != entry.kind)
-      solo_bytes_ = std::max(solo_bytes_, bytes_for<Executor>(plan_.kinds[entry.kind], 1, 1));
+  // Measured. While a cache holds all weights, gradients and state, prefetching only costs.
+  constexpr Index most_cached_elements = Index{2} << 20;
+  Index elements = 0;
+  for (const Entry& entry : plan_.solo)
+    elements += plan_.kinds[entry.kind].slice.rows * plan_.kinds[entry.kind].slice.columns;
+  looks_ahead_ = elements > most_cached_elements;
+  std::pair<int, Index> last;
+  for (Index i = 0; i < plan_.draws(); ++i) {
+    const auto own = std::pair(plan_.draw(i)[0].kind, std::ssize(plan_.draw(i)));
+    if (std::exchange(last, own) == own) continue;
+    for (const Index count : {Index{1}, own.second})  // others may have no gradient
+      solo_bytes_ = std::max(solo_bytes_, bytes_for<Executor>(plan_.kinds[own.first], count, 1));
   }
   workspace_bytes_ =
-      std::max(workspace_bytes_, std::min<Index>(threads_, std::ssize(plan_.solo)) * solo_bytes_);
+      std::max(workspace_bytes_, std::min<Index>(threads_, plan_.draws()) * solo_bytes_);
 }
 
 template <class Executor>
@@ -110,39 +126,82 @@ void Scheduler<Executor>::run_batch(const Call& call, const Executor& executor,
                                  kind.in_teams ? steps_.on_device() : plan_.steps.data(),
                                  {call.slots.table.on_device(), on_device, call.stage},
                                  call.slots.table[entries[0].slot].clock,
-                                 call.ranks};
+                                 call.ranks,
+                                 call.ahead};
   const Taken taken = batch.run(std::ssize(entries), memory);
-  if (kind.options.tolerance == 0 && !kind.options.may_join_runs) return;
+  if (kind.options.tolerance == 0 && !kind.options.may_deflate) return;
   for (const Entry& entry : entries) {
     Kokkos::atomic_fetch_max(&call.slots.taken[entry.slot].steps, taken.steps);
     Kokkos::atomic_fetch_max(&call.slots.taken[entry.slot].runs, taken.runs);
+    Kokkos::atomic_fetch_max(&call.slots.taken[entry.slot].pairs, taken.pairs);
   }
 }
 
 template <class Executor>
+Index Scheduler<Executor>::batch_size(const Call& call, std::span<const Entry> entries) const {
+  const auto clock = [&](const Entry& entry) { return call.slots.table[entry.slot].clock; };
+  const bool sees_clock = plan_.kinds[entries[0].kind].problem.work->function;
+  const auto fits = [&](const Entry& entry) {
+    return entry.kind == entries[0].kind && (!sees_clock || clock(entry) == clock(entries[0]));
+  };
+  return std::ranges::find_if_not(entries, fits) - entries.begin();
+}
+
+template <class Executor>
 void Scheduler<Executor>::run_shared(const Call& call) {
-  const auto slot = [&](const Entry& entry) -> const Slot& { return call.slots.table[entry.slot]; };
   Index count = 0;
   for (const Entry& entry : plan_.shared) {
-    if (slot(entry).active) entries_[count++] = entry;
+    if (call.slots.table[entry.slot].active) entries_[count++] = entry;
   }
   entries_.upload(exec_);
-  for (Index first = 0, end = 0; first < count; first = end) {
-    const Entry& leader = entries_[first];
-    const bool sees_clock = plan_.kinds[leader.kind].problem.work->function;
-    const auto fits = [&](const Entry& entry) {
-      return entry.kind == leader.kind && (!sees_clock || slot(entry).clock == slot(leader).clock);
-    };
-    while (end < std::min(count, first + batch_sizes_[leader.kind]) && fits(entries_[end])) ++end;
-    run_batch(call, Executor(exec_, threads_), std::span(&leader, end - first),
+  for (Index first = 0, size = 0; first < count; first += size) {
+    const Entry* const leader = &entries_[first];
+    size = batch_size(call, std::span(leader, std::min(count - first, batch_sizes_[leader->kind])));
+    run_batch(call, Executor(exec_, threads_), std::span(leader, size),
               entries_.on_device() + first, std::span(call.workspace, workspace_bytes_));
+  }
+}
+
+template <class Executor>
+void Scheduler<Executor>::look_ahead(const Call& call, Index draw, Lookahead& ahead) const {
+  static_assert(most_lanes * (max_state + 2) <= Lookahead::capacity);
+  ahead.count = 0;
+  for (const Index i : {draw + threads_, draw}) {
+    for (const Entry& entry : i < plan_.draws() ? plan_.draw(i) : std::span<const Entry>()) {
+      const Slot& slot = call.slots.table[entry.slot];
+      if (!slot.active || entry.is_staged || !slot.rows_adjoin(slot.block.columns)) continue;
+      const Position at = slot.block.within_stack(entry.corner);
+      const auto add = [&](Source all) {
+        const Index bytes = slot.block.rows * slot.block.columns * size_of(all.type);
+        if (all.stride == 1) ahead.spans[ahead.count++] = {all.data, all.data + bytes};
+      };
+      add((i == draw ? slot.weight : slot.gradient).read(at).from(0));
+      for (int b = 0; i != draw && b < slot.state_count; ++b)
+        add(slot.row_of(slot.buffers[b], at).to_read().from(0));
+    }
+  }
+}
+
+template <class Executor>
+void Scheduler<Executor>::run_draw(Call call, const Executor& executor, Index draw,
+                                   int worker) const {
+  Lookahead ahead;
+  if (looks_ahead_ && plan_.draw(draw).size() > 1) look_ahead(call, draw, *(call.ahead = &ahead));
+  std::array<Entry, most_lanes> active;
+  const auto is_active = [&](const Entry& entry) { return call.slots.table[entry.slot].active; };
+  std::span<const Entry> rest(
+      active.begin(), std::ranges::copy_if(plan_.draw(draw), active.begin(), is_active).out);
+  for (Index size = 0; !rest.empty(); rest = rest.subspan(size)) {
+    size = batch_size(call, rest);
+    run_batch(call, executor, rest.first(size), rest.data(),
+              std::span(call.workspace + worker * solo_bytes_, solo_bytes_));
   }
 }
 
 template <class Executor>
 void Scheduler<Executor>::run_solo([[maybe_unused]] const Call& call) {
   if constexpr (on_cpu) {
-    const Index count = std::ssize(plan_.solo);
+    const Index count = plan_.draws();
     const auto flops_of = [this](const Entry& entry) { return plan_.kinds[entry.kind].flops; };
     const Index helpers = count > 0 && gains_from_help(flops_of(plan_.solo[0])) ? threads_ - 1 : 0;
     std::atomic<Index> begun = 0;
@@ -154,15 +213,15 @@ void Scheduler<Executor>::run_solo([[maybe_unused]] const Call& call) {
         while (i == worker && begun < count) std::this_thread::yield();
         return WorkSharingGroup::help(groups_);
       }
-      const Entry& entry = plan_.solo[i];
-      WorkSharingGroup* const group =
-          helpers > 0 && gains_from_help(flops_of(entry)) ? &groups_[worker] : nullptr;
+      const Entry& entry = plan_.draw(i).front();
+      // The scratch of several matrices has no room for helpers.
+      const bool takes_help =
+          helpers > 0 && plan_.draw(i).size() == 1 && gains_from_help(flops_of(entry));
+      WorkSharingGroup* const group = takes_help ? &groups_[worker] : nullptr;
       if (group != nullptr) group->open(flops_of(entry));
       if (helpers > 0 && i == worker) ++begun;
       try {
-        if (call.slots.table[entry.slot].active)
-          run_batch(call, Executor(group), {&entry, 1}, &entry,
-                    std::span(call.workspace + worker * solo_bytes_, solo_bytes_));
+        run_draw(call, Executor(group), i, worker);
       } catch (...) {
         if (!has_failed.test_and_set()) failure = std::current_exception();
       }

@@ -45,7 +45,24 @@ struct Slab {
                              1};
     return AnyMatrix(transposed ? operand.transposed() : operand);
   }
+
+  /// The same memory, with a vector for each element. An odd number of them in a row spreads a
+  /// column over all sets of a cache.
+  template <class T>
+  [[nodiscard]] KOKKOS_FUNCTION Operand<T> interleaved(Index lanes) const {
+    return {reinterpret_cast<T*>(data), lanes, rows, columns, 1, (columns | 1) * lanes, lanes};
+  }
 };
+
+/// Copies a batch between two layouts, of which one is interleaved, by transposing squares.
+template <AnyEngine Engine, class T>
+void transpose_batch(const Engine& engine, const Operand<T>& to, const Operand<T>& from) {
+  const auto by_rows = [](const Operand<T>& a) {
+    return MatrixFor<Engine>(
+        {a.data, a.rows, a.cols, a.batch, a.row_stride, a.col_stride, a.batch_stride});
+  };
+  engine.assign(by_rows(to), by_rows(from));
+}
 
 struct Workspace {
   Index count;
@@ -55,20 +72,29 @@ struct Workspace {
   Slab x{}, y{}, squares[5]{}, column{};
   SumOfSquares* sums = nullptr;    // by chunk
   SquaresByUnit* norms = nullptr;  // by matrix
-  std::byte* probe = nullptr;
+  std::byte* deflation = nullptr;
+  Index lanes = 1;  // above 1, so many matrices iterate interleaved: one in each lane of a vector
 
   [[nodiscard]] KOKKOS_FUNCTION Index tasks() const { return count * chunks.count(); }
 
   template <AnyEngine Engine>
   [[nodiscard]] KOKKOS_FUNCTION PolarMatrices<Engine> matrices(Index first, Index size) const {
-    const auto square = [&](int i) {
-      return squares[i].as<MatrixFor<Engine, Structure::symmetric>>(first, size);
-    };
-    return {x.as<MatrixFor<Engine>>(first, size, tall),
-            y.as<MatrixFor<Engine>>(first, size, tall),
+    using Symmetric = MatrixFor<Engine, Structure::symmetric>;
+    const auto square = [&](int i) { return iterating<Symmetric>(squares[i], first, size, false); };
+    return {iterating<MatrixFor<Engine>>(x, first, size, tall),
+            iterating<MatrixFor<Engine>>(y, first, size, tall),
             {square(0), square(1), square(2), square(3), square(4)},
             column.as<decltype(PolarMatrices<Engine>::column)>(first, size),
-            probe};
+            deflation};
+  }
+
+ private:
+  template <class AnyMatrix>
+  [[nodiscard]] KOKKOS_FUNCTION AnyMatrix iterating(const Slab& slab, Index first, Index size,
+                                                    bool flip) const {
+    if (lanes == 1) return slab.as<AnyMatrix>(first, size, flip);
+    const auto all = slab.interleaved<typename AnyMatrix::value_type>(lanes);
+    return AnyMatrix(flip ? all.transposed() : all);
   }
 };
 

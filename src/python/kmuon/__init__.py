@@ -29,6 +29,7 @@ class Choice:
     algorithm: str
     steps: int
     runs: list[int]
+    may_deflate: bool = False
 
 
 def choice(
@@ -57,7 +58,7 @@ def orthogonalize(
     The fold is "stack", unless `output_axes` and `input_axes` say which axes make a matrix.
     `out` may be `x` itself, or have any other layout and precision. The options are
     `schedule` (a name, or rows of a, b, c), `steps`, `eps`, `precision`, `algorithm`, `runs`,
-    `engine`, `tolerance` and `scaling`.
+    `engine`, `tolerance`, `scaling` and `deflation`.
     """
     source: Any = x
     if isinstance(source, np.ndarray) and not _bridge.is_addressable(source):

@@ -12,7 +12,9 @@ Group = dict[str, Any]
 JORDAN = (3.4445, -4.7750, 2.0315)
 ADJUSTMENTS = {None: "original", "spectral_unclamped": "sqrt_aspect"}
 # State dicts of earlier releases lack these.
-NEWER_OPTIONS = dict(tolerance=None, scaling="frobenius", algorithm="auto", runs=(), engine="auto")
+NEWER_OPTIONS = dict(
+    tolerance=None, scaling="frobenius", algorithm="auto", runs=(), engine="auto", deflation="auto"
+)
 NEWER_DEFAULTS: Group = dict(NEWER_OPTIONS, output_axes=(), input_axes=(), split_repeats=1)
 SAME_IN_CORE = [
     *"weight_decay momentum nesterov eps precision cautious_decay normuon normuon_beta2".split(),

@@ -103,7 +103,7 @@ class Muon(torch.optim.Optimizer):
         Unless `ns_steps` is given, it takes its own number of steps.
     precision: of the iteration: "fast", "int16", "bf16", "fp16", "fp32" or "fp64".
     cautious_decay, normuon, normuon_beta2: those variants.
-    tolerance, scaling, algorithm, runs, engine: as in `kmuon.orthogonalize`.
+    tolerance, scaling, algorithm, runs, engine, deflation: as in `kmuon.orthogonalize`.
 
     `last_step` is the report of the latest step, or None before the first.
     """
@@ -140,6 +140,7 @@ class Muon(torch.optim.Optimizer):
         split_repeats: int = 1,
         output_axes: _bridge.Axes = (),
         input_axes: _bridge.Axes = (),
+        deflation: str = "auto",
     ) -> None:
         if isinstance(lr, torch.Tensor) and lr.numel() != 1:
             raise ValueError(f"lr has {lr.numel()} elements; expected one")
@@ -170,6 +171,7 @@ class Muon(torch.optim.Optimizer):
             split_repeats=split_repeats,
             output_axes=output_axes,
             input_axes=input_axes,
+            deflation=deflation,
         )
         self._forget_sessions()
         self._warned_keys: set[tuple[int, str]] = set()

@@ -21,6 +21,13 @@ std::span<const cpu::InstructionSet* const> cpu::supported() {
   return std::span(all).last(__builtin_cpu_supports("avx512bf16") ? 4 : 3);
 }
 
+#elif defined(__aarch64__)
+
+std::span<const cpu::InstructionSet* const> cpu::supported() {
+  static constexpr std::array all{&neon};
+  return all;
+}
+
 #else
 
 std::span<const cpu::InstructionSet* const> cpu::supported() { return {}; }

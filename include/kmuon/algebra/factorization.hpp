@@ -1,0 +1,59 @@
+// Factorizations of floats or doubles, for one matrix or each of a batch.
+#pragma once
+
+#include <kmuon/algebra/expression.hpp>
+
+namespace kmuon {
+
+template <AnyMatrix A>
+struct OrthonormalRows {
+  A of;
+};
+
+/// Row i of the result is the unit vector that row i of A adds to the span of those above it. If
+/// it adds none, it is some other one at right angles to them. A has no more rows than columns.
+template <AnyMatrix A>
+KOKKOS_FUNCTION OrthonormalRows<A> orthonormal_rows(const A& a) {
+  return {a};
+}
+
+template <AnyMatrix S>
+struct EigenpairsOf {
+  S of;
+};
+
+inline constexpr Index max_eigenpairs = 512;
+
+/// Assigned to an `Eigenpairs`, so that S = vectorsᵀ · diagonal(values) · vectors.
+template <AnyMatrix S>
+KOKKOS_FUNCTION EigenpairsOf<S> eigenpairs(const S& s) {
+  static_assert(S::structure == Structure::symmetric,
+                "kmuon: eigenpairs() takes a symmetric matrix.");
+  return {s};
+}
+
+template <AnyMatrix Values, AnyMatrix Vectors>
+struct Eigenpairs {
+  KOKKOS_FUNCTION Eigenpairs(const Values& column, const Vectors& rows)
+      : values(column), vectors(rows) {}
+
+  Values values;    ///< a column, the largest first
+  Vectors vectors;  ///< one in each row
+};
+
+namespace detail {
+
+template <class T>
+struct Orthonormalization {
+  Operand<T> rows;
+  Operand<const T> of;
+};
+
+template <class T>
+struct Diagonalization {
+  Operand<T> values, vectors;
+  Operand<const T> of;
+};
+
+}  // namespace detail
+}  // namespace kmuon

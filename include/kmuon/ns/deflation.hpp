@@ -1,0 +1,213 @@
+// Deflation: the same function of X in fewer steps. A few large singular values hold most of a
+// momentum's norm. With those treated exactly, the others are so small that the first steps merge.
+// The limits here are measured on momenta from training; run `./dev search` after a change.
+#pragma once
+
+#include <numbers>
+
+#include <kmuon/ns/options.hpp>
+#include <kmuon/ns/probe.hpp>
+#include <kmuon/ns/short_schedule.hpp>
+
+namespace kmuon::detail {
+
+struct Unchanged {
+  template <class T>
+  KOKKOS_FUNCTION T operator()(T value) const {
+    return value;
+  }
+};
+
+/// For one matrix. `Exact` has the scratch of `Engine`, and multiplies in fp32 or fp64.
+template <AnyEngine Engine, AnyEngine Exact>
+class Deflater {
+ public:
+  using Real = typename Exact::value_type;
+
+  static constexpr bool is_narrow = sizeof(typename Engine::value_type) == 2;
+
+  Deflater(const Engine& engine, const Exact& exact, const DeflationMemory<Real>& memory,
+           std::span<const Step> steps, Collectives* ranks)
+      : engine_(engine),
+        exact_(exact),
+        steps_(steps),
+        ranks_(ranks),
+        pairs_(exact, memory, ranks),
+        probe_(exact, memory),
+        top_(memory.top),
+        wide_(memory.wide) {}
+
+  /// Whether R has pairs that save a step. It changes nothing of the caller's.
+  bool find_pairs(const MatrixFor<Engine>& x, const MatrixFor<Engine, Structure::symmetric>& r) {
+    constexpr int first_sweeps = 3, later_rounds = 3;
+    constexpr double least_rest = 1e-3;
+    const auto wide = widened(r);
+    pairs_.start(wide);
+    residuals_ = pairs_.sweep(wide, first_sweeps);
+    // A sweep costs far less than a step, so go on while the next few pairs would save one.
+    for (int round = 0; round < later_rounds; ++round) {
+      if (steps_for(bound_after(settled())) <=
+          steps_for(margin * pairs_.sigma(pairs_.size() * 3 / 4)))
+        break;
+      residuals_ = pairs_.sweep(wide, 1);
+    }
+    Index k = settled();
+    const int steps = steps_for(bound_after(k));
+    // A residual goes into the result, so a pair that has much of one must earn its place.
+    while (k > 0 && !is_within(small_residual, k - 1) && steps_for(bound_after(k - 1)) == steps)
+      --k;
+    bound_ = bound_after(k);
+    double rest = engine_.value(trace(r));
+    for (Index i = 0; i < k; ++i) rest -= pairs_.value(i);
+    // Otherwise one run amplifies the rounding of X 485 times, which a small result cannot bear.
+    shrinks_x_ = is_narrow || rest < least_rest;
+    if constexpr (std::is_same_v<typename Engine::value_type, float> &&
+                  decltype(Engine::executor)::processor == Processor::cpu) {
+      shrinks_x_ = shrinks_x_ || (engine_.gemm.precision == Precision::int16 && !has_few_ties(r)) ||
+                   !has_enough_columns(x, Placement(ranks_));
+    }
+    pairs_.keep(k);
+    return steps <= most_steps();
+  }
+
+  /// Takes all steps, or none if a check fails. X is then as before, but R is not.
+  Taken run(MatrixFor<Engine>& x, MatrixFor<Engine>& y, GramMatrices<Engine> g) {
+    if (shrinks_x_) {
+      if (!shrink_pairs(x, y)) return {};
+      GramPlacement<true>{ranks_}.form_gram(engine_, g.r, y);
+    } else if constexpr (!is_narrow) {
+      pairs_.replace_in(g.r, true, 1 / (bound_ * bound_), [](Index) { return 0; });
+    }
+    const ShortSchedule schedule = begin_run(g);
+    const std::span steps = schedule.steps();
+    if (steps.empty()) return {};
+    for (const Step& step : steps) {
+      const bool is_first = &step == &steps.front(), is_last = &step == &steps.back();
+      if (!is_first) begin_step(engine_, g, step, is_last);
+      finish_step(engine_, g, step, is_first, is_last);
+    }
+    if (shrinks_x_) {
+      engine_.assign(x, g.q * y);
+    } else if constexpr (!is_narrow) {
+      // Along the pairs Q's rounding would meet X's largest values, so it is projected out first.
+      const auto result = [&](Index i) { return image(steps_, pairs_.sigma(i)); };
+      pairs_.replace_in(g.q, false, 1 / bound_,
+                        [&](Index i) { return result(i) / pairs_.sigma(i); });
+      // By strips, which the probe reads while they are in a CPU's cache.
+      const Index strip = 8 * x.rows() * engine_.executor.workers();
+      for (Index first = 0; first == 0 || first < x.cols(); first += strip) {
+        const Index count = lesser(strip, x.cols() - first);
+        engine_.assign(column_range(y, first, count), g.q * column_range(x, first, count));
+        probe_.read(y, first, count);
+      }
+      // Real momenta stay below these. Four steps mean a flat spectrum, on which PyTorch has
+      // little error, and `fast` may have only a fifth of that.
+      const double largest_defect = schedule.size() < 4 ? 0.12 : 0.055;
+      if (!(probe_.defect(g, steps.back(), pairs_, result, Placement(ranks_)) <= largest_defect))
+        return {};
+      swap_values(x, y);
+    }
+    return {schedule.size(), 1, static_cast<int>(pairs_.size())};
+  }
+
+ private:
+  static constexpr double largest_residual = 0.02, small_residual = 0.003;  // over the eigenvalue
+  static constexpr double margin = 1.05;  // by which a Ritz value may fall short
+
+  /// Twice the singular value that the steps' slope at 0 would bring to 1.
+  [[nodiscard]] double least_bound() const { return lesser(2e-9 / image(steps_, 1e-9), 1.0); }
+  [[nodiscard]] bool is_within(double share, Index i) const {
+    return pairs_.sigma(i) > least_bound() / 2 && residuals_.at[i] < share * pairs_.value(i);
+  }
+  [[nodiscard]] Index settled() const {
+    Index k = 0;
+    while (k + 1 < pairs_.size() && is_within(largest_residual, k)) ++k;
+    return k;
+  }
+  /// An estimate of the largest singular value beside the first k.
+  [[nodiscard]] double bound_after(Index k) const {
+    return greater(margin * std::sqrt(std::abs(pairs_.value(k) + residuals_.at[k])), least_bound());
+  }
+  [[nodiscard]] int steps_for(double bound) const {
+    bound = greater(bound, least_bound());
+    const int steps = ShortSchedule(steps_, bound, bound).size();
+    return steps == 0 ? max_steps : steps;
+  }
+
+  /// No probe follows a run on a shrunken X, so it is no longer than a plain one.
+  [[nodiscard]] int most_steps() const { return shrinks_x_ ? 3 : ShortSchedule::most_steps; }
+
+  /// The matrix itself, or a copy of a 16-bit one.
+  template <AnyMatrix A>
+  [[nodiscard]] auto widened(const A& a) const {
+    if constexpr (is_narrow) {
+      const auto copy = column_range(wide_, 0, a.cols());
+      exact_.assign(copy, axes::map(Unchanged{}, a));
+      return MatrixFor<Exact, A::structure>(operand_in(copy));
+    } else {
+      return a;
+    }
+  }
+
+  /// Y is X / bound, but each pair's singular value is a small one with the same image.
+  bool shrink_pairs(const MatrixFor<Engine>& x, const MatrixFor<Engine>& y) {
+    const MatrixFor<Exact> wide = widened(x), top = top_.row_range(0, pairs_.size());
+    pairs_.refine(wide, top);
+    std::array<double, largest_block> small{};
+    for (Index i = 0; i < pairs_.size(); ++i) small.at(i) = pairs_.sigma(i);
+    if (!replace_by_preimages(steps_, bound_, small)) return false;
+    const auto removed = [&](Index i) {
+      return pairs_.sigma(i) > bound_ ? 1 - small.at(i) / pairs_.sigma(i) : 0;
+    };
+    exact_.assign(top, pairs_.vectors() * wide);
+    exact_.assign(pairs_.spare(), pairs_.diagonal_of(removed) * pairs_.vectors());
+    const auto shrunken = (wide - transposed(pairs_.spare()) * top) / bound_;
+    if constexpr (is_narrow) {
+      exact_.assign(wide, shrunken);
+      exact_.assign(y, axes::map(Unchanged{}, wide));
+    } else {
+      exact_.assign(y, shrunken);
+    }
+    return true;
+  }
+
+  /// Begins the first step of a schedule that is right for every singular value left in R, if there
+  /// is one. The bound is only an estimate, until that step's products prove another.
+  [[nodiscard]] ShortSchedule begin_run(const GramMatrices<Engine>& g) const {
+    constexpr double largest_error = 0.03;  // of a singular value that may lie above the estimate
+    const ShortSchedule likely(steps_, bound_, bound_);
+    begin_step(engine_, g, likely.steps().front(), false);
+    const double proven = bound_ * std::sqrt(eigenvalue_bound(g, likely.steps().front()));
+    if (likely.error(proven) <= largest_error) return likely;
+    const ShortSchedule safe(steps_, proven, bound_, most_steps());
+    if (safe.size() > 0) begin_step(engine_, g, safe.steps().front(), false);
+    return safe;
+  }
+
+  /// No eigenvalue λ of R has p(λ) above ‖p(R)‖, for any p. This one is Chebyshev's cubic, moved so
+  /// that p(0) = 0 and p(1) = 1: it is small up to 1, and grows as fast as can be beyond.
+  [[nodiscard]] double eigenvalue_bound(const GramMatrices<Engine>& g, const Step& step) const {
+    constexpr double root = std::numbers::sqrt3 / 2, width = 1 + root;
+    constexpr double linear = 6 * width, quadratic = -12 * root * width * width,
+                     cubic = 4 * width * width * width;
+    // Z is bR + cR², and T is aR + bR² + cR³.
+    const auto [a, b, c] = step.coefficients;
+    const double of_t = cubic / c, of_z = (quadratic - of_t * b) / c;
+    engine_.assign(g.q, (linear - of_t * a - of_z * b) * g.r + of_z * g.z + of_t * g.t);
+    const double norm = pairs_.agreed(engine_, frobenius_norm(g.q));
+    return (std::cosh(std::acosh(greater(norm, 1.0)) / 3) + root) / width;
+  }
+
+  const Engine& engine_;
+  const Exact& exact_;
+  std::span<const Step> steps_;
+  Collectives* ranks_;
+  LeadingPairs<Exact> pairs_;
+  Probe<Exact> probe_;
+  MatrixFor<Exact> top_, wide_;
+  Column<Real> residuals_{};
+  double bound_ = 1;  // on the singular values beside the pairs
+  bool shrinks_x_ = false;
+};
+
+}  // namespace kmuon::detail

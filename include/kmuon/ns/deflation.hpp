@@ -32,10 +32,8 @@ class Deflater {
         exact_(exact),
         steps_(steps),
         ranks_(ranks),
-        pairs_(exact, memory, ranks),
-        probe_(exact, memory),
-        top_(memory.top),
-        wide_(memory.wide) {}
+        memory_(memory),
+        pairs_(exact, memory, ranks) {}
 
   /// Whether R has pairs that save a step. It changes nothing of the caller's.
   bool find_pairs(const MatrixFor<Engine>& x, const MatrixFor<Engine, Structure::symmetric>& r) {
@@ -93,17 +91,18 @@ class Deflater {
       const auto result = [&](Index i) { return image(steps_, pairs_.sigma(i)); };
       pairs_.replace_in(g.q, false, 1 / bound_,
                         [&](Index i) { return result(i) / pairs_.sigma(i); });
+      const Probe<Exact> probe(exact_, memory_);
       // By strips, which the probe reads while they are in a CPU's cache.
       const Index strip = 8 * x.rows() * engine_.executor.workers();
-      for (Index first = 0; first == 0 || first < x.cols(); first += strip) {
+      for (Index first = 0; first < x.cols(); first += strip) {
         const Index count = lesser(strip, x.cols() - first);
         engine_.assign(column_range(y, first, count), g.q * column_range(x, first, count));
-        probe_.read(y, first, count);
+        probe.read(y, first, count);
       }
       // Real momenta stay below these. Four steps mean a flat spectrum, on which PyTorch has
       // little error, and `fast` may have only a fifth of that.
       const double largest_defect = schedule.size() < 4 ? 0.12 : 0.055;
-      if (!(probe_.defect(g, steps.back(), pairs_, result, Placement(ranks_)) <= largest_defect))
+      if (!(probe.defect(g, steps.back(), pairs_, result, Placement(ranks_)) <= largest_defect))
         return {};
       swap_values(x, y);
     }
@@ -141,7 +140,7 @@ class Deflater {
   template <AnyMatrix A>
   [[nodiscard]] auto widened(const A& a) const {
     if constexpr (is_narrow) {
-      const auto copy = column_range(wide_, 0, a.cols());
+      const auto copy = column_range(MatrixFor<Exact>(memory_.wide), 0, a.cols());
       exact_.assign(copy, axes::map(Unchanged{}, a));
       return MatrixFor<Exact, A::structure>(operand_in(copy));
     } else {
@@ -151,7 +150,8 @@ class Deflater {
 
   /// Y is X / bound, but each pair's singular value is a small one with the same image.
   bool shrink_pairs(const MatrixFor<Engine>& x, const MatrixFor<Engine>& y) {
-    const MatrixFor<Exact> wide = widened(x), top = top_.row_range(0, pairs_.size());
+    const MatrixFor<Exact> wide = widened(x);
+    const auto top = MatrixFor<Exact>(memory_.top).row_range(0, pairs_.size());
     pairs_.refine(wide, top);
     std::array<double, largest_block> small{};
     for (Index i = 0; i < pairs_.size(); ++i) small.at(i) = pairs_.sigma(i);
@@ -194,7 +194,7 @@ class Deflater {
     const auto [a, b, c] = step.coefficients;
     const double of_t = cubic / c, of_z = (quadratic - of_t * b) / c;
     engine_.assign(g.q, (linear - of_t * a - of_z * b) * g.r + of_z * g.z + of_t * g.t);
-    const double norm = pairs_.agreed(engine_, frobenius_norm(g.q));
+    const double norm = pairs_.agreed_norm(engine_, g.q);
     return (std::cosh(std::acosh(greater(norm, 1.0)) / 3) + root) / width;
   }
 
@@ -202,9 +202,8 @@ class Deflater {
   const Exact& exact_;
   std::span<const Step> steps_;
   Collectives* ranks_;
+  const DeflationMemory<Real>& memory_;
   LeadingPairs<Exact> pairs_;
-  Probe<Exact> probe_;
-  MatrixFor<Exact> top_, wide_;
   Column<Real> residuals_{};
   double bound_ = 1;  // on the singular values beside the pairs
   bool shrinks_x_ = false;

@@ -138,10 +138,12 @@ class LeadingPairs {
     rotate_to_ritz_vectors();
   }
 
-  /// A norm that is the same on every rank.
-  template <class Measuring, class Norm>
-  [[nodiscard]] double agreed(const Measuring& engine, const Norm& norm) const {
-    engine.assign(column_.row_range(0, 1), norm);
+  /// The Frobenius norm, the same on every rank. It goes by rows, which threads can share.
+  template <class Measuring, AnyMatrix A>
+  [[nodiscard]] double agreed_norm(const Measuring& engine, const A& a) const {
+    const General norms(Operand<T>{operand_in(spare_).data, 1, a.rows(), 1, 0, 1, 1});
+    engine.assign(norms, row_norms(a));
+    engine_.assign(column_.row_range(0, 1), frobenius_norm(norms));
     return fetch_column().at[0];
   }
 

@@ -68,11 +68,12 @@ class Probe {
         p_(m.probes[0]),
         ph_(m.probes[1]),
         phr_(m.probes[2]),
-        px_(General(m.top).row_range(0, probe_rows)) {}
+        px_(General(m.top).row_range(0, probe_rows)) {
+    fill(engine_, p_, RandomSign{1U << 31});
+  }
 
-  /// Takes in some columns of the result, from the first on.
+  /// Takes in some columns of the result.
   void read(const General& x, Index first, Index count) const {
-    if (first == 0) fill(engine_, p_, RandomSign{1U << 31});
     engine_.assign(column_range(px_, first, count), p_ * column_range(x, first, count));
   }
 
@@ -94,7 +95,7 @@ class Probe {
 
     // The Schatten 4-norm, in which one bad direction stands out from the noise in all others.
     engine_.assign(square_, gram(defect_));
-    return std::sqrt(pairs.agreed(engine_, frobenius_norm(square_))) / probe_rows;
+    return std::sqrt(pairs.agreed_norm(engine_, square_)) / probe_rows;
   }
 
  private:

@@ -146,10 +146,12 @@ struct Packer {
       }
     }
 
+    Words total{};  // unsigned, because a NaN or an infinity leaves integers that may overflow
+    KMUON_UNROLL for (int i = 0; i < 4; ++i) total += Words(rounded_sums[i]);
+
     // This unit gives the integers the row's own norm, so their error is at right angles to the
     // row. Equal entries round alike, and would otherwise lengthen or shorten it as a whole.
-    const Floats rounded_sum = __builtin_convertvector(
-        (rounded_sums[0] + rounded_sums[1]) + (rounded_sums[2] + rounded_sums[3]), Floats);
+    const Floats rounded_sum = __builtin_convertvector(typename Isa::Ints(total), Floats);
     const Floats unit =
         squares_are_sound(peak) ? Isa::sqrt(sum) / Isa::sqrt(rounded_sum) : peak / top;
     packed[units] = sum >= 0.0F ? unit : sum;  // a NaN reaches the result through its unit

@@ -39,7 +39,7 @@ else()  # an installed Kokkos Kernels would bring in a second Kokkos beside the 
 endif()
 kmuon_part(PROGRAM "the kmuon program" ${PROJECT_IS_TOP_LEVEL} CLI11)
 kmuon_part(EXAMPLES "the examples" ${PROJECT_IS_TOP_LEVEL})
-kmuon_part(BENCHMARKS "the benchmarks" ${PROJECT_IS_TOP_LEVEL} benchmark)
+kmuon_part(BENCHMARKS "the benchmarks" ${PROJECT_IS_TOP_LEVEL} benchmark CLI11)
 kmuon_part(SWEEP "the sweep of variants" ${PROJECT_IS_TOP_LEVEL} benchmark CLI11 LAPACK)
 kmuon_part(TESTS "the tests" ${PROJECT_IS_TOP_LEVEL} doctest LAPACK)
 

@@ -1,8 +1,10 @@
 // usage: kmuon_bench [GOOGLE BENCHMARK FLAGS] [COUNTxROWSxCOLS[+COUNTxROWSxCOLS]...]...
+//        kmuon_bench --dry-run [--help]
 #include <iostream>
 #include <span>
 
 #include "benchmarks.hpp"
+#include "dry_run/dry_run.hpp"
 
 namespace kmuon::bench {
 namespace {
@@ -27,6 +29,8 @@ void add_products(Precision precision) {
 }  // namespace kmuon::bench
 
 int main(int argc, char** argv) try {
+  if (argc > 1 && std::string_view(argv[1]) == "--dry-run")
+    return kmuon::bench::dry_run(argc - 1, argv + 1);
   benchmark::Initialize(&argc, argv);
   const kmuon::detail::QuietKokkos kokkos;
   benchmark::AddCustomContext("threads", std::to_string(kmuon::bench::Exec{}.concurrency()));

@@ -6,6 +6,10 @@
 
 namespace kmuon::bench {
 
+std::string large_shapes(Index most) {
+  return detail::concat(std::clamp<Index>(most, 1, 216), "x2048x7168");
+}
+
 std::vector<std::pair<std::string, std::string>> standard_workloads() {
   std::vector<std::pair<std::string, std::string>> all{
       {"gpt2", "12x2304x768+12x768x768+12x3072x768+12x768x3072"},
@@ -19,7 +23,7 @@ std::vector<std::pair<std::string, std::string>> standard_workloads() {
   if (!detail::runs_on_host<Exec>) {
     // Weights, gradients and momenta may take three quarters of the memory.
     const Index fitting = detail::available_memory() / 4 / (Index{2048} * 7168 * 4);
-    all.emplace_back("large", detail::concat(std::clamp<Index>(fitting, 1, 216), "x2048x7168"));
+    all.emplace_back("large", large_shapes(fitting));
   }
   return all;
 }

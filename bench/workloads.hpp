@@ -37,6 +37,8 @@ struct Matrices {
   Index cols;
 };
 
+/// Those of the workload `large`, with at most so many matrices.
+std::string large_shapes(Index most = INT64_MAX);
 /// Names, and their shapes.
 std::vector<std::pair<std::string, std::string>> standard_workloads();
 /// A standard workload's shapes, or else the text itself.

@@ -42,7 +42,10 @@ struct VendorBackend {
   static constexpr EngineKind kind = Kind;
 
   static BackendTraits traits(Processor processor) {
-    if (kind != vendor_engine) return {"Kokkos was built without that backend"};
+    // A build without a GPU plans for one as CUDA's does, in the dry run and in tests.
+    if (kind != vendor_engine.value_or(processor == Processor::gpu ? EngineKind::cuda
+                                                                   : EngineKind::automatic))
+      return {"Kokkos was built without that backend"};
     if (processor != Processor::gpu) return {"it does not run in a host execution space"};
     // On shorter sides than these, fp16 does not keep the accuracy promise.
     return {.details = vendor_library,
@@ -56,6 +59,12 @@ struct VendorBackend {
     requires(kind == vendor_engine &&
              std::is_same_v<typename Executor::execution_space, VendorSpace>)
   static Gemm<T, Vendor> gemm(Precision) {
+    return {};
+  }
+
+  /// For an executor that brings a stand-in for the vendor's library.
+  template <class Executor, class T>
+  static Gemm<T, typename Executor::Library> gemm(Precision) {
     return {};
   }
 };

@@ -1,5 +1,6 @@
 #include "search/structured.hpp"
 #include "support/events.hpp"
+#include "support/gpu_executor.hpp"
 #include "support/sharded.hpp"
 
 namespace kmuon::test {
@@ -74,7 +75,7 @@ TEST_CASE("a step as a GPU takes it goes through the host") {
   const Dense gradient = noise(40, 90, 1);
   const Partition partition = Partition::rows({40, 90});
   for (const Strategy strategy : {Strategy::owner, Strategy::gram}) {
-    detail::Stepper<detail::DeviceExecutor<Exec>> stepper(Exec{}, comm);
+    detail::Stepper<GpuExecutor> stepper(Exec{}, comm);
     stepper.controls.distribution.strategy = strategy;
     const AnyGroup group = stepper.add_group(Muon{.lr = 1});
     const Array own = Array({40, 90}).set(gradient.values).shard(partition, comm.place());

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "support/events.hpp"
+#include "support/gpu_executor.hpp"
 #include "support/views.hpp"
 
 namespace kmuon::test {
@@ -11,7 +12,7 @@ namespace {
 TEST_SUITE_BEGIN("optim");
 
 struct DeviceModel {
-  detail::Stepper<detail::DeviceExecutor<Exec>> stepper{Exec{}};
+  detail::Stepper<GpuExecutor> stepper{Exec{}};
   std::vector<Kokkos::View<float**, Right>> weights;
   std::vector<Parameter> parameters;
 

@@ -1,6 +1,7 @@
 #include "support/variants.hpp"
 #include "support/events.hpp"
 #include "support/folder.hpp"
+#include "support/gpu_executor.hpp"
 #include "support/sharded.hpp"
 
 namespace kmuon::test {
@@ -42,7 +43,7 @@ TEST_CASE("NorMuon and cautious decay are those of a plain loop, as a CPU and a 
   for (const auto& [rows, cols] : {std::pair(150, 20), {20, 150}, {70, 70}, {3, 1}}) {
     check(detail::Stepper<detail::ExecutorFor<Exec>>(Exec{}), Right{}, rows, cols);
     check(detail::Stepper<detail::ExecutorFor<Exec>>(Exec{}), Left{}, rows, cols);
-    check(detail::Stepper<detail::DeviceExecutor<Exec>>(Exec{}), Right{}, rows, cols);
+    check(detail::Stepper<GpuExecutor>(Exec{}), Right{}, rows, cols);
   }
 }
 

@@ -102,8 +102,12 @@ template <class T>
 inline constexpr bool is_kokkos_bhalf = false;
 #endif
 
+/// How often this thread has waited for an execution space. The dry run reads it.
+inline thread_local std::int64_t host_waits = 0;
+
 template <class ExecSpace>
 void wait_for(const ExecSpace& exec) {
+  ++host_waits;
 #if KOKKOS_VERSION >= 30500
   static const std::string label = "kmuon::wait";
   exec.fence(label);

@@ -1,0 +1,75 @@
+// A GPU that counts its launches, and runs none.
+#pragma once
+
+#include <sys/mman.h>
+
+#include "work.hpp"
+
+namespace kmuon::bench {
+
+inline constexpr const char* product_label = "the vendor's products";
+
+/// Addresses without memory behind them, so that nothing touches them unnoticed.
+inline std::shared_ptr<std::byte> reserve_addresses(Index bytes) {
+  void* const start = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  detail::require<Error>(start != MAP_FAILED, "the system has no ", bytes, " free addresses");
+  return {static_cast<std::byte*>(start), [bytes](std::byte* data) { munmap(data, bytes); }};
+}
+
+struct DryExecutor {
+  using execution_space = Kokkos::DefaultHostExecutionSpace;
+  static constexpr detail::Processor processor = detail::Processor::gpu;
+
+  static inline Tally tally{};
+
+  struct Library {
+    static constexpr Index narrowest_strip = 256;
+    static constexpr bool writes_16_bits = true;
+
+    static void gemm(const execution_space&, const detail::blas::Call& call) {
+      tally.add(product_label, work::of(call));
+    }
+  };
+
+  const execution_space* exec;
+
+  explicit DryExecutor(const execution_space& space, int /*workers*/ = 1) : exec(&space) {}
+
+  static int workers() { return 1; }
+
+  template <class Task>
+  static void for_each(Index count, const Task& task) {
+    if (count == 0) return;
+    tally.add(Task::label, work::of(count, task));
+    answer(count, task);
+  }
+
+  template <class T>
+  T fetch(const T*) const {
+    throw Error("the dry run has no values to fetch");
+  }
+
+ private:
+  // What the host reads of a kernel's results.
+  static void answer(Index, const auto&) {}
+  static void answer(Index count, const detail::SumSquares& task) {
+    std::fill_n(task.sums, count, detail::SumOfSquares{1, 1});
+  }
+};
+
+}  // namespace kmuon::bench
+
+/// The optimizer's state.
+template <>
+struct kmuon::detail::DeviceOf<kmuon::bench::DryExecutor> final : Device {
+  explicit DeviceOf(const bench::DryExecutor::execution_space&) {}
+
+  [[nodiscard]] Region allocate(const std::string&, Index bytes, bool) const override {
+    const auto addresses = bench::reserve_addresses(bytes);
+    return {std::span(addresses.get(), bytes), addresses};
+  }
+  void copy(const Tensor&, const Tensor&) const override {
+    throw Error("the dry run has no state to copy");
+  }
+  void wait() const override {}
+};

@@ -1,0 +1,100 @@
+// The flops and bytes of each kernel of a step, from the arguments of its launch. A byte counts
+// once for each launch that reads it, and once for each that writes it.
+#pragma once
+
+#include <kmuon/optim/step.hpp>
+
+#include "tally.hpp"
+
+namespace kmuon::bench::work {
+
+using namespace detail;  // NOLINT(google-build-using-namespace): every kernel is named here
+
+inline double product_of(auto... factors) { return (static_cast<double>(factors) * ...); }
+
+template <class Task>
+Work of(Index, const Task&) {
+  throw Error(concat("the dry run cannot count the kernel ", Quoted{Task::label}));
+}
+
+inline Work of(const blas::Call& call) {
+  const auto bytes = [&](const blas::Argument& x, Index rows, Index cols) {
+    return product_of(x.batch_stride == 0 ? 1 : call.batch, rows, cols, size_of(x.type));
+  };
+  return {
+      bytes(call.a, call.m, call.k) + bytes(call.b, call.k, call.n) + bytes(call.c, call.m, call.n),
+      product_of(2, call.batch, call.m, call.n, call.k), size_of(call.a.type) == 2};
+}
+
+inline Work of(Index, const FillWithZeros& task) { return {product_of(task.bytes)}; }
+
+inline Work of(Index tasks, const SumSquares& task) {
+  Work work{product_of(tasks, sizeof(Segment) + sizeof(SumOfSquares))};
+  for (const Segment& segment : std::span(task.segments, tasks))
+    work.bytes += product_of(segment.count, size_of(task.slots[segment.slot].gradient.type));
+  return work;
+}
+
+/// The sum of bytes(slot) over the elements of a batch.
+template <class Pass, class Bytes>
+Work over_elements(Index tasks, const Pass& pass, const Bytes& bytes) {
+  Work work;
+  for (const Entry& entry : std::span(pass.batch.entries, tasks / pass.chunks.count())) {
+    const Slot& slot = pass.batch.slots[entry.slot];
+    work.bytes += product_of(slot.block.rows, slot.block.columns, bytes(slot));
+  }
+  return work;
+}
+
+template <class Update>
+Work of(Index tasks, const PassWith<Load, Update>& task) {
+  return over_elements(tasks, task.pass, [&](const Slot& slot) {
+    return size_of(slot.gradient.type) + 2 * slot.state_count * size_of(slot.state.type) +
+           2 * size_of(task.pass.input.type);
+  });
+}
+
+template <class Update>
+Work of(Index tasks, const PassWith<Store, Update>& task) {
+  return over_elements(tasks, task.pass, [&](const Slot& slot) {
+    return size_of(task.pass.result.type) + 2 * size_of(slot.weight.type);
+  });
+}
+
+inline Work of(Index tasks, const AddSums& task) {
+  return {product_of(tasks, task.per_matrix, sizeof(SumOfSquares))};
+}
+
+inline Work of(Index tasks, const Normalize& task) {
+  return {product_of(tasks / task.chunks.count(), task.chunks.rows, task.chunks.columns,
+                     size_of(task.input.type) + size_of(task.x.type))};
+}
+
+template <class T, class Part>
+Work of(Index, const Epilogue<T, Part>& task) {
+  const auto& [result, sum] = task.assignment;
+  const double all = product_of(result.batch, result.rows, result.cols);
+  const double read =
+      result.symmetric ? product_of(result.batch, result.rows, result.rows + 1) / 2 : all;
+  Work work{all * sizeof(T) + (task.product.data == nullptr ? 0 : read * sizeof(Part))};
+  for (const Term<T>& term : std::span(sum.terms, sum.term_count))
+    work.bytes += is_zero(term.coefficient) ? 0 : read * sizeof(T);
+  return work;
+}
+
+/// Its matrices stay in a cache, and it multiplies whole tiles.
+template <class T>
+Work of(Index tasks, const PolarInTeams<T>& task) {
+  const auto [s, l] = std::minmax(task.w.x.rows, task.w.x.columns);
+  const Index side = round_up(s, tile_side), length = round_up(l, tile_side);
+  Work work{product_of(tasks, s, l, 2 * sizeof(T))};
+  bool is_first = true;
+  for (const Step& step : std::span(task.options.steps, task.options.step_count)) {
+    const int squares = (step.ends_run ? 1 : 3) + (is_first ? 0 : 1);
+    work.flops += product_of(2, tasks, side, side, squares * side + (is_first ? 2 * length : 0));
+    is_first = step.ends_run;
+  }
+  return work;
+}
+
+}  // namespace kmuon::bench::work

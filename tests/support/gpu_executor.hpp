@@ -1,0 +1,20 @@
+#pragma once
+
+#include <kmuon/exec/executor.hpp>
+
+#include "host_blas.hpp"
+
+namespace kmuon::test {
+
+/// A GPU's launches on a CPU's threads, with a stand-in for the vendor's library.
+template <class ExecSpace>
+struct EmulatedGpu : detail::DeviceExecutor<ExecSpace> {
+  using Library = HostBlas;
+  using detail::DeviceExecutor<ExecSpace>::DeviceExecutor;
+};
+
+using GpuExecutor = std::conditional_t<detail::runs_on_host<Kokkos::DefaultExecutionSpace>,
+                                       EmulatedGpu<Kokkos::DefaultExecutionSpace>,
+                                       detail::DeviceExecutor<Kokkos::DefaultExecutionSpace>>;
+
+}  // namespace kmuon::test

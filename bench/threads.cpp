@@ -66,7 +66,7 @@ Tally rehearse(const LocalPlan& plan, const Entry& entry, int threads) {
   const Slot slot = CopyUpdate::slot(block, fold(readable<Exec>(gradient), {1, 2}),
                                      fold(writable<Exec>(result), {1, 2}));
   const RuleKernels<Executor> kernels{launch_pass<CopyUpdate>, launch_pass<CopyUpdate>};
-  const Entry first{0, {}};
+  const Entry first{.slot = 0, .corner = {}, .chunks = {block.rows, block.columns}};
   std::array<Tally, 3> tallies{};
   for (Tally& tally : tallies) {
     OnPaper paper(threads, &tally);

@@ -17,7 +17,9 @@ struct ProductShape {
   Index rows;
   Index cols;
   Index depth;
-  bool any_strides = false;  // a factor may have no unit stride
+  /// Without this, every operand has a unit stride, and a result that is not square takes at most
+  /// one multiple of a matrix beside its product.
+  bool any_operands = false;
 };
 
 struct GemmScratch {

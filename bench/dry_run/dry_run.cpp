@@ -28,6 +28,7 @@ void count_upload(Kokkos_Profiling_SpaceHandle, const char*, const void*,
 
 Prediction walk_step(const std::string& shapes, const Muon& muon, const Rates& rates) {
   constexpr Index most_matrices = 10000, longest_side = Index{1} << 18;
+  DryExecutor::tally = {rates};
   detail::Stepper<DryExecutor> stepper{{}};
   const AnyGroup group = stepper.add_group(muon);
   Index count = 0;
@@ -86,6 +87,7 @@ int dry_run(int argc, const char* const* argv) {
   rate("--launch-us", rates.launch_us, "Microseconds a launch", 0);
   rate("--wait-us", rates.wait_us, "Microseconds a wait of the host", 0);
   rate("--round-us", rates.round_us, "Microseconds a round of a small factorization", 0);
+  rate("--gigabytes", rates.gigabytes, "GB of memory", 1e-3);
   std::string deflation = "auto";
   app.add_option("--deflation", deflation, "auto, on or off")->capture_default_str();
   std::vector<std::string> workloads{"gpt2", "large"};

@@ -21,13 +21,15 @@ struct DryExecutor {
   static constexpr detail::Processor processor = detail::Processor::gpu;
 
   static inline Tally tally{};
+  static inline Index tiles_per_matrix = 1;  // in the last list
 
   struct Library {
-    static constexpr Index narrowest_strip = 256;
+    static constexpr Index least_tile = detail::blas::Vendor::least_tile;
+    static constexpr bool takes_lists = true;
     static constexpr bool writes_16_bits = true;
 
     static void gemm(const execution_space&, const detail::blas::Call& call) {
-      tally.add(product_label, work::of(call));
+      tally.add(product_label, work::of(call, tiles_per_matrix));
     }
   };
 
@@ -36,6 +38,9 @@ struct DryExecutor {
   explicit DryExecutor(const execution_space& space, int /*workers*/ = 1) : exec(&space) {}
 
   static int workers() { return 1; }
+  static Index batch_bytes() {
+    return detail::gpu_batch_bytes(static_cast<Index>(tally.rates.gigabytes * 1e9));
+  }
 
   template <class Task>
   static void for_each(Index count, const Task& task) {
@@ -52,8 +57,12 @@ struct DryExecutor {
  private:
   // What the host reads of a kernel's results.
   static void answer(Index, const auto&) {}
-  static void answer(Index count, const detail::SumSquares& task) {
-    std::fill_n(task.sums, count, detail::SumOfSquares{1, 1});
+  static void answer(Index count, const detail::AddSegments& task) {
+    std::fill_n(task.totals, count, detail::SumOfSquares{1, 1});
+  }
+  template <class T, class U>
+  static void answer(Index count, const detail::blas::ListTiles<T, U>& task) {
+    tiles_per_matrix = task.tiles.count() / count;
   }
 };
 

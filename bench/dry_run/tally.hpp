@@ -17,6 +17,7 @@ struct Rates {
   double launch_us = 4;
   double wait_us = 20;
   double round_us = 1;
+  double gigabytes = 80;  // of memory, which limits a batch
 };
 
 /// That of one launch.

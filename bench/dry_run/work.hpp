@@ -17,13 +17,22 @@ Work of(Index, const Task&) {
   throw Error(concat("the dry run cannot count the kernel ", Quoted{Task::label}));
 }
 
-inline Work of(const blas::Call& call) {
+/// The tiles in a list are those of whole triangles, which share their factors through a cache.
+inline Work of(const blas::Call& call, Index tiles_per_matrix) {
   const auto bytes = [&](const blas::Argument& x, Index rows, Index cols) {
-    return product_of(x.batch_stride == 0 ? 1 : call.batch, rows, cols, size_of(x.type));
+    return product_of(x.batch_stride == 0 && x.list == nullptr ? 1 : call.batch, rows, cols,
+                      size_of(x.type));
   };
-  return {
-      bytes(call.a, call.m, call.k) + bytes(call.b, call.k, call.n) + bytes(call.c, call.m, call.n),
-      product_of(2, call.batch, call.m, call.n, call.k), size_of(call.a.type) == 2};
+  const double tiles_down = (std::sqrt(8 * product_of(tiles_per_matrix) + 1) - 1) / 2;
+  const double share = call.c.list == nullptr ? 1 : tiles_down / product_of(tiles_per_matrix);
+  return {share * (bytes(call.a, call.m, call.k) + bytes(call.b, call.k, call.n)) +
+              (call.beta == 0 ? 1 : 2) * bytes(call.c, call.m, call.n),
+          product_of(2, call.batch, call.m, call.n, call.k), size_of(call.a.type) == 2};
+}
+
+template <class T, class U>
+Work of(Index, const blas::ListTiles<T, U>& task) {
+  return {product_of(3, task.tiles.count(), sizeof(void*))};
 }
 
 inline Work of(Index, const FillWithZeros& task) { return {product_of(task.bytes)}; }
@@ -35,13 +44,20 @@ inline Work of(Index tasks, const SumSquares& task) {
   return work;
 }
 
+inline Work of(Index tasks, const AddSegments& task) {
+  Work work;
+  for (const SegmentRange& range : std::span(task.ranges, tasks))
+    work.bytes += product_of(range.count, sizeof(SumOfSquares));
+  return work;
+}
+
 /// The sum of bytes(slot) over the elements of a batch.
 template <class Pass, class Bytes>
 Work over_elements(Index tasks, const Pass& pass, const Bytes& bytes) {
   Work work;
   for (const Entry& entry : std::span(pass.batch.entries, tasks / pass.chunks.count())) {
     const Slot& slot = pass.batch.slots[entry.slot];
-    work.bytes += product_of(slot.block.rows, slot.block.columns, bytes(slot));
+    work.bytes += product_of(entry.chunks.rows, entry.chunks.columns, bytes(slot));
   }
   return work;
 }
@@ -50,7 +66,7 @@ template <class Update>
 Work of(Index tasks, const PassWith<Load, Update>& task) {
   return over_elements(tasks, task.pass, [&](const Slot& slot) {
     return size_of(slot.gradient.type) + 2 * slot.state_count * size_of(slot.state.type) +
-           2 * size_of(task.pass.input.type);
+           size_of(task.pass.input.type);
   });
 }
 
@@ -70,13 +86,25 @@ inline Work of(Index tasks, const Normalize& task) {
                      size_of(task.input.type) + size_of(task.x.type))};
 }
 
-template <class T, class Part>
-Work of(Index, const Epilogue<T, Part>& task) {
+/// Of a symmetric result, those of the tiles that hold its lower triangle.
+template <class T>
+double elements_in_tiles(const Operand<T>& a, Index side) {
+  const double all = product_of(a.batch, a.rows, a.cols);
+  const Index rest = a.rows % side;
+  return a.symmetric ? (all + product_of(a.batch, (a.rows - rest) * side + rest * rest)) / 2 : all;
+}
+
+template <class T, int Side>
+Work of(Index, const Mirror<T, Side>& task) {
+  return {2 * elements_in_tiles(task.result, Side) * sizeof(T)};
+}
+
+template <class T, class Part, int Side>
+Work of(Index, const Epilogue<T, Part, Side>& task) {
   const auto& [result, sum] = task.assignment;
-  const double all = product_of(result.batch, result.rows, result.cols);
-  const double read =
-      result.symmetric ? product_of(result.batch, result.rows, result.rows + 1) / 2 : all;
-  Work work{all * sizeof(T) + (task.product.data == nullptr ? 0 : read * sizeof(Part))};
+  const double read = elements_in_tiles(result, Side);
+  const double written = task.mirrors ? product_of(result.batch, result.rows, result.cols) : read;
+  Work work{written * sizeof(T) + (task.product.data == nullptr ? 0 : read * sizeof(Part))};
   for (const Term<T>& term : std::span(sum.terms, sum.term_count))
     work.bytes += is_zero(term.coefficient) ? 0 : read * sizeof(T);
   return work;

@@ -1,4 +1,4 @@
-// One strided-batched product in the terms of a BLAS: column-major, with 32-bit extents.
+// One batched product in the terms of a BLAS: column-major, with 32-bit extents.
 #pragma once
 
 #include <kmuon/core/scalar.hpp>
@@ -11,9 +11,12 @@ struct Argument {
   bool transposed;
   int leading_dimension;
   Index batch_stride;  // in elements; 0 serves one matrix to the whole batch
+  /// In the device's memory: where each matrix starts. If it is set, it is for all three arguments,
+  /// and takes the place of `data` and `batch_stride`.
+  void** list;
 };
 
-/// c = alpha · op(a) · op(b), summed in at least fp32. No extent is 0, and c is never read.
+/// c = alpha · op(a) · op(b) + beta · c, summed in at least fp32. No extent is 0.
 /// The factors have one type, and c has that type or the type of the sums.
 struct Call {
   int m;
@@ -21,6 +24,7 @@ struct Call {
   int k;
   int batch;
   double alpha;
+  double beta;  // with 0, c is not read
   Argument a;
   Argument b;
   Argument c;
@@ -31,8 +35,8 @@ class Scalars {
  public:
   explicit Scalars(const Call& call)
       : wide_(call.a.type == ScalarType::fp64),
-        doubles_{call.alpha, 0},
-        floats_{static_cast<float>(call.alpha), 0} {}
+        doubles_{call.alpha, call.beta},
+        floats_{static_cast<float>(call.alpha), static_cast<float>(call.beta)} {}
 
   [[nodiscard]] const void* alpha() const { return at(0); }
   [[nodiscard]] const void* beta() const { return at(1); }

@@ -1,6 +1,6 @@
 // All that the engines over a BLAS share: orientation, leading dimensions, batches and triangles.
-// A Library has only gemm(exec, call), the `narrowest_strip` that is worth a call, and whether it
-// `writes_16_bits`.
+// A Library has only gemm(exec, call), the `least_tile` side that is worth a call, and whether it
+// `takes_lists` and `writes_16_bits`.
 #pragma once
 
 #include <algorithm>
@@ -9,59 +9,150 @@
 
 #include <kmuon/kernels/blas/call.hpp>
 #include <kmuon/kernels/bound_engine.hpp>
+#include <kmuon/kernels/portable/epilogue.hpp>
 
 namespace kmuon::detail::blas {
+
+/// Three lists, one after another: where each tile's left factor, right factor and result start.
+template <class T, class U>
+struct ListTiles {
+  static constexpr const char* label = "kmuon::algebra::list_tiles";
+
+  Operand<const T> left, right;
+  Operand<U> result;
+  Tiles tiles;
+  void** lists;
+
+  template <class Team>
+  KOKKOS_FUNCTION void operator()(const Team& team, Index matrix) const {
+    const Index count = tiles.count(), each = count / result.batch;
+    team.for_each(each, [&](Index within) {
+      const Index i = matrix * each + within;
+      const Tile tile = tiles[i];
+      lists[i] = const_cast<T*>(&left(matrix, tile.row, 0));
+      lists[count + i] = const_cast<T*>(&right(matrix, 0, tile.col));
+      lists[2 * count + i] = &result(matrix, tile.row, tile.col);
+    });
+  }
+};
 
 template <class T, class Library>
 struct Gemm {
   using value_type = T;
 
-  /// The batch's sums and, for factors that may lack a unit stride, a copy of each.
+  /// The lists, and as the shape may need them: the batch's sums, and a copy of each factor.
   static Index scratch_bytes(const ProductShape& shape, int) {
-    const auto [batch, rows, cols, depth, any_strides] = shape;
-    require(std::max({batch, rows, cols, depth}) <= INT_MAX - 64, "a batch of ", batch,
-            " products of ", rows, " x ", depth, " by ", depth, " x ", cols,
+    const auto [batch, rows, cols, depth, any_operands] = shape;
+    require(std::max({batch * (rows == cols ? most_tiles : 1), rows, cols, depth}) <= INT_MAX - 64,
+            "a batch of ", batch, " products of ", rows, " x ", depth, " by ", depth, " x ", cols,
             " is past a BLAS's 32-bit extents; use the portable engine");
+    const bool has_sums = any_operands || rows == cols || (is_narrow && !Library::writes_16_bits);
     const Index copies = bytes_of<T>(batch, rows, depth) + bytes_of<T>(batch, depth, cols);
-    return bytes_of<Real<T>>(batch, rows, cols) + (any_strides ? copies : 0);
+    return list_bytes(batch, rows, cols) + (has_sums ? bytes_of<Real<T>>(batch, rows, cols) : 0) +
+           (any_operands ? copies : 0);
   }
 
   template <class Executor>
   void evaluate(const Executor& executor, const Assignment<T>& assignment,
                 GemmScratch& memory) const {
     if (!assignment.sum.has_product()) return apply_epilogue(executor, assignment);
-    std::byte* const scratch = memory.data;
     const Operand<T>& result = assignment.result;
-    const Product<T>& product = assignment.sum.product;
+    auto** const lists = reinterpret_cast<void**>(memory.data);
+    std::byte* const scratch = memory.data + list_bytes(result.batch, result.rows, result.cols);
     std::byte* copies = scratch + bytes_of<Real<T>>(result.batch, result.rows, result.cols);
-    const Operand<const T> left = with_unit_stride(executor, product.left, copies);
-    const Operand<const T> right = with_unit_stride(executor, product.right, copies);
-    if (!result.symmetric && assignment.sum.is_product_alone() && has_unit_stride(result) &&
-        (sizeof(T) > 2 || Library::writes_16_bits)) {
-      return gemm(*executor.exec, product.coefficient, left, right, result);
+    Product<T> product = assignment.sum.product;
+    product.left = with_unit_stride(executor, product.left, copies);
+    product.right = with_unit_stride(executor, product.right, copies);
+
+    const Term<T>* const term = only_term(assignment.sum);
+    const bool is_alone = assignment.sum.is_product_alone();
+    // A 16-bit result is rounded once, so it can hold no sum of terms on the way. And for a small
+    // triangle, the epilogue is one launch where the prefill and the mirror are two.
+    const bool takes_terms = (!is_narrow || term != nullptr) &&
+                             (!result.symmetric || result.rows >= 2 * Library::least_tile);
+    if (has_unit_stride(result) && (!is_narrow || Library::writes_16_bits) &&
+        (is_alone || takes_terms)) {
+      if (!is_alone) prefill(executor, assignment, term);
+      const double beta = term != nullptr ? term->coefficient : (is_alone ? 0 : 1);
+      multiply(executor, product, beta, result, lists);
+      if (result.symmetric) mirror(executor, result);
+      return;
     }
 
     // The sums lie as the result does, so that the epilogue reads and writes along memory.
-    const Operand<Real<T>> sums =
+    Operand<Real<T>> sums =
         runs_along_rows(result)
             ? row_major<Real<T>>(scratch, result.batch, result.rows, result.cols)
             : row_major<Real<T>>(scratch, result.batch, result.cols, result.rows).transposed();
-    // A triangle is covered by at most eight strips of rows, each as wide as its last row.
-    const Index strip = result.symmetric
-                            ? round_up(ceil_div(result.rows, 8), Library::narrowest_strip)
-                            : result.rows;
-    for (Index row = 0; row < result.rows; row += strip) {
-      const Index rows = lesser(strip, result.rows - row);
-      const Index cols = result.symmetric ? row + rows : result.cols;
-      gemm(*executor.exec, 1, part(left, row, rows, left.cols), part(right, 0, right.rows, cols),
-           part(sums, row, rows, cols));
-    }
+    sums.symmetric = result.symmetric;
+    product.coefficient = 1;
+    multiply(executor, product, 0, sums, lists);
     apply_epilogue(executor, assignment, sums.as_const());
   }
 
  private:
+  static constexpr bool is_narrow = sizeof(T) == 2;
+  static constexpr Index most_tiles_down = 8;
+  static constexpr Index most_tiles = most_tiles_down * (most_tiles_down + 1) / 2;
+
+  /// The term, if the sum has just one multiple of a matrix beside its product.
+  static const Term<T>* only_term(const Sum<T>& sum) {
+    const std::span terms(sum.terms, sum.term_count);
+    const auto counts = [](const Term<T>& term) { return !is_zero(term.coefficient); };
+    if (!is_zero(sum.shift) || std::ranges::count_if(terms, counts) != 1) return nullptr;
+    const Term<T>& term = *std::ranges::find_if(terms, counts);
+    return term.row_factors.size < 0 && term.col_factors.size < 0 ? &term : nullptr;
+  }
+
+  /// Gives the result what β is to multiply: the only term's matrix, or else the sum of all terms.
+  template <class Executor>
+  static void prefill(const Executor& executor, Assignment<T> assignment, const Term<T>* term) {
+    if (term != nullptr) {
+      if (term->matrix.tensor() == assignment.result.tensor()) return;
+      assignment.sum = {{}, {{1, term->matrix}}, 1};
+    }
+    apply_epilogue(executor, assignment, {}, 0, false);
+  }
+
+  /// c = product + β·c. Of a symmetric c, only the lower triangle need be right, before and after.
+  template <class Executor, class U>
+  static void multiply(const Executor& executor, const Product<T>& product, double beta,
+                       const Operand<U>& c, void** lists) {
+    const auto& [alpha, a, b] = product;
+    const Index side = round_up(ceil_div(c.rows, most_tiles_down), Library::least_tile);
+    const Index strip = c.symmetric && c.rows >= 2 * side ? side : c.rows;
+    Index row = 0;
+    if (Library::takes_lists && strip < c.rows && is_aligned(a) && is_aligned(b) && is_aligned(c)) {
+      row = c.rows / side * side;
+      Operand<U> whole_tiles = c;
+      whole_tiles.rows = whole_tiles.cols = row;
+      const Tiles tiles(whole_tiles, side);
+      executor.for_each(c.batch, ListTiles<T, U>{a, b, c, tiles, lists});
+      const Index count = tiles.count();
+      gemm(*executor.exec, alpha, part(a, 0, side, a.cols), part(b, 0, b.rows, side), beta,
+           part(c, 0, side, side), count, {lists, lists + count, lists + 2 * count});
+    }
+    // What no list holds goes by strips of rows, each as wide as its last row.
+    for (; row < c.rows; row += strip) {
+      const Index rows = lesser(strip, c.rows - row), cols = c.symmetric ? row + rows : c.cols;
+      gemm(*executor.exec, alpha, part(a, row, rows, a.cols), part(b, 0, b.rows, cols), beta,
+           part(c, row, rows, cols), c.batch);
+    }
+  }
+
+  // A library cannot see the addresses in a list, and trusts them to start on 16 bytes.
+  template <class U>
+  static bool is_aligned(const Operand<U>& a) {
+    return starts_word(a.data) && fills_words<U>(a.batch_stride);
+  }
+
   // Matrix cores want rows that start on 16 bytes.
   static Index padded(Index length) { return round_up(length, 8); }
+
+  static Index list_bytes(Index batch, Index rows, Index cols) {
+    const bool has_lists = Library::takes_lists && lesser(rows, cols) >= 2 * Library::least_tile;
+    return has_lists ? round_up(3 * batch * most_tiles * Index{sizeof(void*)}, 256) : 0;
+  }
 
   template <class U>
   static Index bytes_of(Index batch, Index rows, Index cols) {
@@ -103,21 +194,26 @@ struct Gemm {
   }
 
   template <class U>
-  static Argument argument(const Operand<U>& a) {
+  static Argument argument(const Operand<U>& a, void** list) {
     const bool transposed = !is_column_major(a);
-    return {const_cast<std::remove_const_t<U>*>(a.data), scalar_type<U>(), transposed,
-            static_cast<int>(transposed ? a.row_stride : a.col_stride), a.batch_stride};
+    return {const_cast<std::remove_const_t<U>*>(a.data),
+            scalar_type<U>(),
+            transposed,
+            static_cast<int>(transposed ? a.row_stride : a.col_stride),
+            a.batch_stride,
+            list};
   }
 
   template <class ExecSpace, class U>
   static void gemm(const ExecSpace& exec, double alpha, Operand<const T> a, Operand<const T> b,
-                   Operand<U> c) {
+                   double beta, Operand<U> c, Index batch, std::array<void**, 3> lists = {}) {
     if (!is_column_major(c)) {  // cᵀ = bᵀ·aᵀ
       std::tie(a, b, c) = std::tuple(b.transposed(), a.transposed(), c.transposed());
+      std::swap(lists[0], lists[1]);
     }
-    Library::gemm(exec,
-                  {static_cast<int>(c.rows), static_cast<int>(c.cols), static_cast<int>(a.cols),
-                   static_cast<int>(c.batch), alpha, argument(a), argument(b), argument(c)});
+    Library::gemm(exec, {static_cast<int>(c.rows), static_cast<int>(c.cols),
+                         static_cast<int>(a.cols), static_cast<int>(batch), alpha, beta,
+                         argument(a, lists[0]), argument(b, lists[1]), argument(c, lists[2])});
   }
 };
 

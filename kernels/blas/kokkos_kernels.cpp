@@ -27,7 +27,7 @@ void gemm_in(const ExecSpace& exec, const blas::Call& call) {
     call_blas([](const auto&... arguments) { KokkosBlas::gemm(arguments...); }, exec, flag(call.a),
               flag(call.b), static_cast<T>(call.alpha),
               view<ExecSpace, const T>(call.a, i, call.m, call.k),
-              view<ExecSpace, const T>(call.b, i, call.k, call.n), T{0},
+              view<ExecSpace, const T>(call.b, i, call.k, call.n), static_cast<T>(call.beta),
               view<ExecSpace, T>(call.c, i, call.m, call.n));
   }
 }

@@ -189,7 +189,7 @@ TensorProduct<R>::TensorProduct(const Contraction& contraction, R coefficient,
 
 template <class R>
 Arguments<R> TensorProduct<R>::arguments(Index matrix, std::byte* scratch) const {
-  const auto [batch, rows, cols, depth, any_strides] = contraction_.shape;
+  const auto [batch, rows, cols, depth, any_operands] = contraction_.shape;
   const bool bf16 = contraction_.left.type == ScalarType::bf16;
   const Index size = size_of(contraction_.left.type);
   std::byte* factors[] = {static_cast<std::byte*>(contraction_.left.data),

@@ -39,16 +39,25 @@ cublasOperation_t operation(const Argument& x) { return x.transposed ? CUBLAS_OP
 void Vendor::gemm(const VendorSpace& exec, const Call& call) {
   const Argument &a = call.a, &b = call.b, &c = call.c;
   const Scalars scalars(call);
+  const auto sums = a.type == ScalarType::fp64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F;
   check(cudaSetDevice(exec.cuda_device()), "cudaSetDevice");
   with_handle(exec.cuda_device(), exec.cuda_stream(), create, destroy, [&](cublasHandle_t handle) {
     // Each time, since a new stream may have the address of one that was destroyed.
     check(cublasSetStream(handle, exec.cuda_stream()), "cublasSetStream");
+    if (c.list != nullptr) {
+      return check(cublasGemmBatchedEx(handle, operation(a), operation(b), call.m, call.n, call.k,
+                                       scalars.alpha(),                                          //
+                                       a.list, type_of(a), a.leading_dimension,                  //
+                                       b.list, type_of(b), b.leading_dimension, scalars.beta(),  //
+                                       c.list, type_of(c), c.leading_dimension, call.batch, sums,
+                                       CUBLAS_GEMM_DEFAULT),
+                   "cublasGemmBatchedEx");
+    }
     check(cublasGemmStridedBatchedEx(
               handle, operation(a), operation(b), call.m, call.n, call.k, scalars.alpha(),  //
               a.data, type_of(a), a.leading_dimension, a.batch_stride,                      //
               b.data, type_of(b), b.leading_dimension, b.batch_stride, scalars.beta(),      //
-              c.data, type_of(c), c.leading_dimension, c.batch_stride, call.batch,
-              a.type == ScalarType::fp64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
+              c.data, type_of(c), c.leading_dimension, c.batch_stride, call.batch, sums,
               CUBLAS_GEMM_DEFAULT),
           "cublasGemmStridedBatchedEx");
   });

@@ -1,4 +1,5 @@
 #include <array>
+#include <memory>
 #include <oneapi/mkl/blas.hpp>
 
 #include <kmuon/kernels/gpu/vendor.hpp>
@@ -12,16 +13,38 @@ mkl::transpose operation(const Argument& x) {
   return x.transposed ? mkl::transpose::trans : mkl::transpose::nontrans;
 }
 
+// oneMKL takes a group's numbers by address, and may read them until it has multiplied.
+template <class Factor, class Sum>
+void gemm_of_lists(sycl::queue& queue, const Call& call) {
+  struct Group {
+    mkl::transpose op_a, op_b;
+    std::int64_t m, n, k, lda, ldb, ldc, size;
+    Sum alpha, beta;
+  };
+  const Argument &a = call.a, &b = call.b, &c = call.c;
+  const auto g = std::make_shared<Group>(Group{
+      operation(a), operation(b), call.m, call.n, call.k, a.leading_dimension, b.leading_dimension,
+      c.leading_dimension, call.batch, static_cast<Sum>(call.alpha), static_cast<Sum>(call.beta)});
+  mkl::blas::column_major::gemm_batch(
+      queue, &g->op_a, &g->op_b, &g->m, &g->n, &g->k, &g->alpha,                          //
+      const_cast<const Factor**>(reinterpret_cast<Factor**>(a.list)), &g->lda,            //
+      const_cast<const Factor**>(reinterpret_cast<Factor**>(b.list)), &g->ldb, &g->beta,  //
+      reinterpret_cast<Sum**>(c.list), &g->ldc, 1, &g->size, mkl::blas::compute_mode::standard);
+  queue.submit([&](sycl::handler& after) { after.host_task([g] {}); });
+}
+
 // The standard compute mode, so that MKL_BLAS_COMPUTE_MODE cannot turn fp32 into TF32 or bf16.
 template <class Factor, class Sum>
 void gemm_in(sycl::queue& queue, const Call& call) {
   const Argument &a = call.a, &b = call.b, &c = call.c;
+  if (c.list != nullptr) return gemm_of_lists<Factor, Sum>(queue, call);
   // oneMKL wants room for a whole result even in a batch of one.
   const Index c_stride = call.batch == 1 ? Index{c.leading_dimension} * call.n : c.batch_stride;
   mkl::blas::column_major::gemm_batch(
       queue, operation(a), operation(b), call.m, call.n, call.k, static_cast<Sum>(call.alpha),
-      static_cast<const Factor*>(a.data), a.leading_dimension, a.batch_stride,          //
-      static_cast<const Factor*>(b.data), b.leading_dimension, b.batch_stride, Sum{0},  //
+      static_cast<const Factor*>(a.data), a.leading_dimension, a.batch_stride,  //
+      static_cast<const Factor*>(b.data), b.leading_dimension, b.batch_stride,
+      static_cast<Sum>(call.beta),  //
       static_cast<Sum*>(c.data), c.leading_dimension, c_stride, call.batch,
       mkl::blas::compute_mode::standard);
 }

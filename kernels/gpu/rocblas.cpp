@@ -51,7 +51,19 @@ void Vendor::gemm(const VendorSpace& exec, const Call& call) {
   with_handle(exec.hip_device(), exec.hip_stream(), create, destroy, [&](rocblas_handle handle) {
     check(rocblas_set_stream(handle, exec.hip_stream()), "rocblas_set_stream");
     // rocBLAS reads a C and writes a D, which may be one matrix. It documents 16-bit factors with
-    // an fp32 result for gemm_ex, with which this call shares its dispatch on types.
+    // an fp32 result for gemm_ex, with which these calls share their dispatch on types.
+    if (c.list != nullptr) {
+      return check(
+          rocblas_gemm_batched_ex(handle, operation(a), operation(b), call.m, call.n, call.k,
+                                  scalars.alpha(),                                               //
+                                  a.list, type_of(a.type), a.leading_dimension,                  //
+                                  b.list, type_of(b.type), b.leading_dimension, scalars.beta(),  //
+                                  c.list, type_of(c.type), c.leading_dimension,                  //
+                                  c.list, type_of(c.type), c.leading_dimension, call.batch,
+                                  type_of(arithmetic_type(a.type)), rocblas_gemm_algo_standard, 0,
+                                  rocblas_gemm_flags_none),
+          "rocblas_gemm_batched_ex");
+    }
     check(rocblas_gemm_strided_batched_ex(
               handle, operation(a), operation(b), call.m, call.n, call.k, scalars.alpha(),   //
               a.data, type_of(a.type), a.leading_dimension, a.batch_stride,                  //

@@ -27,7 +27,8 @@ inline constexpr const char* vendor_library = "";
 #endif
 
 struct Vendor {
-  static constexpr Index narrowest_strip = 256;
+  static constexpr Index least_tile = 256;
+  static constexpr bool takes_lists = true;
   // oneMKL does not promise fp32 sums for a 16-bit result, and on a CPU it overwrites its padding.
   static constexpr bool writes_16_bits = vendor_engine != EngineKind::sycl;
 

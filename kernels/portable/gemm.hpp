@@ -3,6 +3,7 @@
 #pragma once
 
 #include <kmuon/kernels/bound_engine.hpp>
+#include <kmuon/kernels/portable/epilogue.hpp>
 
 namespace kmuon::detail::portable {
 

@@ -10,6 +10,8 @@ struct Tile {
   Index col;
   Index rows;
   Index cols;
+
+  [[nodiscard]] KOKKOS_FUNCTION Tile transposed() const { return {matrix, col, row, cols, rows}; }
 };
 
 /// Numbers the square tiles of a batch of results: for a symmetric one, those of the lower
@@ -100,53 +102,6 @@ KOKKOS_FUNCTION void finish_tile(const Team& team, const Assignment<T>& assignme
       result(tile.matrix, tile.col + j, tile.row + i) = T(conjugate_if(true, spare[i][j]));
   });
   team.barrier();
-}
-
-/// The epilogue as a kernel of its own: after a vendor's product, or where there is no product.
-/// A complex product lies as two arrays of `Part`.
-template <class T, class Part>
-struct Epilogue {
-  static constexpr const char* label = "kmuon::algebra::epilogue";
-
-  using Shared = TileSums<T>;
-
-  Assignment<T> assignment;
-  Operand<const Part> product;
-  Index imaginary_offset;
-  Tiles tiles{assignment.result, tile_side};
-
-  template <class Team>
-  KOKKOS_FUNCTION void operator()(const Team& team, Index index, Shared& shared) const {
-    const Tile tile = tiles[index];
-    const Part* const corner =
-        product.data == nullptr ? nullptr : &product(tile.matrix, tile.row, tile.col);
-    const Index down = product.row_stride, across = product.col_stride;
-    const Index imaginary = imaginary_offset;
-    const auto sum_at = [=](int i, int j) -> Arithmetic<T> {
-      if (corner == nullptr) return 0;
-      const Part* const sum = corner + i * down + j * across;
-      [[maybe_unused]] const Part* const other = sum + imaginary;
-      if constexpr (Complex<T>) {
-        return {Real<T>(*sum), Real<T>(*other)};
-      } else {
-        return *sum;
-      }
-    };
-    if (assignment.result.symmetric || !assignment.sum.is_product_alone())
-      return finish_tile(team, assignment, tile, shared, sum_at);
-    const Operand<T> result = assignment.result;
-    const Arithmetic<T> coefficient = assignment.sum.product.coefficient;
-    for_tile(team, tile.rows, tile.cols, runs_along_rows(result), [&](int i, int j) {
-      result(tile.matrix, tile.row + i, tile.col + j) = T(coefficient * sum_at(i, j));
-    });
-  }
-};
-
-KMUON_ANY_EXECUTOR_TEMPLATE(class Executor, class T, class Part = Real<T>)
-void apply_epilogue(const Executor& executor, const Assignment<T>& assignment,
-                    const Operand<const Part>& product = {}, Index imaginary_offset = 0) {
-  const Epilogue<T, Part> task{assignment, product, imaginary_offset};
-  executor.for_each(task.tiles.count(), task);
 }
 
 }  // namespace kmuon::detail

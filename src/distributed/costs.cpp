@@ -57,7 +57,7 @@ Index Costs::largest_batch(const MatrixPlacement& matrix) const {
   const int world = settings_.world;
   const Index slice =
       ceil_div(matrix.area.size(), world) * size_of(problems_[matrix.problem].carried);
-  const Index fit = settings_.distribution.bucket_bytes / (slice + triangle_bytes(matrix));
+  const Index fit = settings_.bucket_bytes() / (slice + triangle_bytes(matrix));
   return fit >= world ? fit / world * world : std::max<Index>(fit, std::min(world, least_batch));
 }
 

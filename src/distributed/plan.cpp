@@ -21,6 +21,7 @@ class Planner {
         world_(settings.world),
         processor_(settings.processor),
         distribution_(settings.distribution),
+        bucket_bytes_(settings.bucket_bytes()),
         costs_(problems, settings) {}
 
   DistributedPlan plan() {
@@ -161,7 +162,7 @@ class Planner {
   void fill_rounds(std::span<const MatrixPlacement> matrices) {
     std::vector<std::pair<double, const MatrixPlacement*>> starts;
     std::vector<double> clock(world_);
-    Index largest = distribution_.bucket_bytes;
+    Index largest = bucket_bytes_;
     for (const MatrixPlacement& matrix : matrices) {
       starts.emplace_back(clock[matrix.owner], &matrix);
       clock[matrix.owner] += seconds_on(matrix.owner, matrix);
@@ -209,7 +210,7 @@ class Planner {
       if (problem.sharding.replicas() > 1) {
         const Index bytes =
             matrix.area.size() * size_of(problem.carried) / problem.sharding.shards();
-        if (received > 0 && received + bytes > distribution_.bucket_bytes) {
+        if (received > 0 && received + bytes > bucket_bytes_) {
           ++round.legs;
           received = 0;
         }
@@ -223,6 +224,7 @@ class Planner {
   int world_;
   Processor processor_;
   Distribution distribution_;
+  Index bucket_bytes_;
   Costs costs_;
   DistributedPlan plan_;
 };

@@ -128,7 +128,8 @@ BatchPlan::Memory BatchPlan::lay_out(Index count, std::byte* start) const {
   if (work.polar) {
     for (Slab& square : std::span(w.squares, work.polar->variant ? 5 : 4))
       square = arena.take(stored, side, side);
-    w.column = arena.take(part_type(arithmetic_type(stored)), options.aol ? side : 0, 1);
+    w.column = arena.take(part_type(arithmetic_type(stored)),
+                          options.aol || options.tolerance > 0 ? side : 0, 1);
     w.sums =
         reinterpret_cast<SumOfSquares*>(arena.take(w.chunks.count() * Index{sizeof(SumOfSquares)}));
     w.norms = reinterpret_cast<SquaresByUnit*>(arena.take(sizeof(SquaresByUnit)));
@@ -163,7 +164,7 @@ std::array<ProductShape, 2> BatchPlan::polar_products(Index count) const {
 }
 
 std::array<ProductShape, 3> BatchPlan::deflation_products() const {
-  const auto [batch, s, l, depth, any_strides] = polar_products(1)[1];
+  const auto [batch, s, l, depth, any_operands] = polar_products(1)[1];
   const Index block = block_for(s);
   return {{{1, block, l, s}, {1, block, s, l}, {1, s, l, 2 * block}}};
 }

@@ -38,6 +38,21 @@ std::size_t best_number_shared(std::span<const double> costs, int threads) {
   return best;
 }
 
+// A prediction: a GPU iterates on so many elements in the time that a batch's launches take.
+constexpr Index most_zeros = Index{1} << 21;
+
+// Whether one batch can hold both, and each then gets what it would get alone.
+bool iterate_alike(const BatchPlan& a, const BatchPlan& b) {
+  const auto traits = [](const BatchPlan& plan) {
+    return std::tuple(plan.problem.rule, arithmetic_type(plan.problem.source), plan.slice.tall,
+                      plan.choice.engine, plan.choice.precision, plan.in_teams);
+  };
+  const MatrixWork& work = *a.problem.work;
+  return traits(a) == traits(b) && work == *b.problem.work && a.choice.runs == b.choice.runs &&
+         work.polar && !work.function && !work.polar->variant && !a.options.aol &&
+         !a.problem.reads_values() && !a.choice.may_deflate && !b.choice.may_deflate;
+}
+
 }  // namespace
 
 bool gains_from_help(double flops) { return time_together(flops, 2) < flops; }
@@ -46,10 +61,51 @@ void LocalPlan::add(const Problem& problem, Entry entry) {
   const auto [found, is_new] = known_.try_emplace(problem.kind(), known_.size());
   if (is_new) kinds.emplace_back(problem, slice_, processor_, steps);
   entry.kind = found->second;
+  entry.chunks = {kinds[entry.kind].slice.rows, kinds[entry.kind].slice.columns};
   shared.push_back(entry);
 }
 
+// Rows and columns of zeros stay zeros, and change nothing else.
+void LocalPlan::join_similar_kinds() {
+  std::vector<Index> counts(kinds.size()), elements(kinds.size());
+  for (const Entry& entry : shared) {
+    ++counts[entry.kind];
+    elements[entry.kind] += entry.chunks.rows * entry.chunks.columns;
+  }
+  std::vector<int> order(kinds.size()), joined(kinds.size()), hosts;
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater{}, [&](int kind) { return kinds[kind].flops; });
+  for (const int guest : order) {
+    const auto frame_with = [&](int host) {
+      const Slice &a = kinds[host].slice, &b = kinds[guest].slice;
+      return Slice{{}, std::max(a.rows, b.rows), std::max(a.columns, b.columns), a.tall};
+    };
+    const auto host = std::ranges::find_if(hosts, [&](int kind) {
+      const Slice frame = frame_with(kind);
+      const Index zeros = (counts[kind] + counts[guest]) * frame.rows * frame.columns -
+                          elements[kind] - elements[guest];
+      return zeros <= most_zeros && iterate_alike(kinds[kind], kinds[guest]);
+    });
+    if (host == hosts.end()) {
+      hosts.push_back(joined[guest] = guest);
+      continue;
+    }
+    joined[guest] = *host;
+    counts[*host] += counts[guest];
+    elements[*host] += elements[guest];
+    BatchPlan& plan = kinds[*host];
+    const Slice frame = frame_with(*host);
+    const auto is_smaller = [&](const Slice& s) {
+      return s.rows * s.columns < frame.rows * frame.columns;
+    };
+    plan.has_smaller_matrices |= is_smaller(plan.slice) || is_smaller(kinds[guest].slice);
+    plan.slice = frame;
+  }
+  for (Entry& entry : shared) entry.kind = joined[entry.kind];
+}
+
 void LocalPlan::divide_among(int threads) {
+  if (!slice_ && processor_ == Processor::gpu) join_similar_kinds();
   std::ranges::stable_sort(shared, std::greater{}, [&](const Entry& entry) {
     return std::pair(kinds[entry.kind].flops, entry.kind);
   });

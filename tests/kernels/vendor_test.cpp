@@ -45,26 +45,87 @@ std::vector<detail::blas::Call> calls_of(const Assign& assign) {
   return HostBlas::calls;
 }
 
-TEST_CASE("a vendor gets a batch in one call, a triangle by strips, and a bare product's result") {
-  using Stack = Kokkos::View<Float16***, Right, Kokkos::HostSpace>;
-  const Stack x("x", 3, 640, 16), y("y", 3, 640, 16), r("r", 3, 640, 640);
+using HalfStack = Kokkos::View<Float16***, Right, Kokkos::HostSpace>;
 
-  const auto strips =
-      calls_of([&](const auto& engine) { engine.assign(symmetric(r), gram(general(x))); });
-  Index elements = 0;
-  for (const detail::blas::Call& call : strips) {
-    elements += Index{call.m} * call.n;
-    CHECK(call.batch == 3);
-    CHECK(call.c.type == ScalarType::fp32);
-    CHECK(call.c.leading_dimension % 8 == 0);
-  }
-  CHECK(elements == 256 * 256 + 256 * 512 + 128 * 640);
-
-  const auto direct = calls_of([&](const auto& engine) {
+TEST_CASE("a vendor gets the tiles of a batch of triangles in one call, and writes the result") {
+  const HalfStack x("x", 3, 768, 16), y("y", 3, 768, 16), r("r", 3, 768, 768), z("z", 3, 768, 768);
+  const auto calls = calls_of([&](const auto& engine) {
+    engine.assign(symmetric(z), 0.5 * symmetric(r) + gram(general(x)));
     engine.assign(general(y), 0 * general(x) + symmetric(r) * general(x));
   });
-  REQUIRE(direct.size() == 1);
-  CHECK(direct[0].c.data == y.data());
+  REQUIRE(calls.size() == 2);
+  CHECK(std::tuple(calls[0].m, calls[0].n, calls[0].batch) == std::tuple(256, 256, 3 * 6));
+  CHECK(calls[0].c.list != nullptr);
+  CHECK(calls[0].c.type == ScalarType::fp16);
+  CHECK(calls[0].beta == 0.5);
+  CHECK(calls[1].c.data == y.data());
+  CHECK(calls[1].beta == 0);
+}
+
+TEST_CASE("a 16-bit result of several terms is rounded once, from fp32 sums") {
+  const HalfStack x("x", 1, 40, 16), r("r", 1, 40, 40), z("z", 1, 40, 40);
+  const auto calls = calls_of([&](const auto& engine) {
+    engine.assign(symmetric(z), symmetric(r) + identity() + gram(general(x)));
+  });
+  REQUIRE(calls.size() == 1);
+  CHECK(calls[0].c.type == ScalarType::fp32);
+}
+
+// Small whole numbers, so that every format has the exact answer.
+template <class T, class Layout>
+void check_triangles(const Subject<T>& subject, Index side, Index offset) {
+  constexpr Index batch = 2, depth = 3;
+  const auto whole = [](Index m, Index i, Index j) {
+    return static_cast<double>((m + i * i + 3 * j) % 5 - 2);
+  };
+  const Index stride = side + 8;
+  const auto stack = [&](Index cols, const auto& value) {
+    Dense values{batch * stride, cols};
+    for (Index i = 0; i < batch * stride; ++i) {
+      for (Index j = 0; j < cols; ++j) values(i, j) = value(i / stride, i % stride - offset, j);
+    }
+    return view_of<T, Right>(values);
+  };
+  const auto operand = [&](const auto& view, Index cols) {
+    const Index down = view.extent_int(1);
+    return detail::Operand<T>{
+        view.data() + offset * down, batch, side, cols, stride * down, down, 1};
+  };
+  const auto x = stack(depth, whole), term = stack(stride, whole);
+  const auto result = stack(stride, [](Index, Index, Index) { return NAN; });
+  constexpr bool is_left = std::is_same_v<Layout, Left>;
+  detail::Assignment<T> assignment{is_left ? operand(result, side).transposed()
+                                           : operand(result, side)};
+  assignment.result.symmetric = true;
+  const auto factor = operand(x, depth).as_const();
+  assignment.sum = {{2, factor, factor.transposed()}, {{-3, operand(term, side).as_const()}}, 1};
+  subject.evaluate(assignment);
+
+  const Dense actual = dense(result);
+  Index wrong = 0;
+  for (Index row = 0; row < actual.rows; ++row) {
+    for (Index j = 0; j < actual.cols; ++j) {
+      const Index m = row / stride, i = row % stride - offset;
+      double expected = -3 * whole(m, std::max(i, j), std::min(i, j));
+      for (Index k = 0; k < depth; ++k) expected += 2 * whole(m, i, k) * whole(m, j, k);
+      const bool is_outside = i < 0 || i >= side || j >= side;
+      wrong += is_outside ? !std::isnan(actual(row, j)) : actual(row, j) != expected;
+    }
+  }
+  CHECK(wrong == 0);
+}
+
+TEST_CASE_TEMPLATE("large triangles are right in lists, at a ragged edge and unaligned", T, Float16,
+                   BFloat16, float, double) {
+  for (const Subject<T>& subject : subjects<T>()) {
+    if (subject.name.find("vendor") == std::string::npos && subject.name != "kokkos-kernels")
+      continue;
+    for (const auto& shape : {std::pair(512, 0), {600, 0}, {520, 1}}) {
+      INFO(subject.name, ", side ", shape.first, ", offset ", shape.second);
+      check_triangles<T, Right>(subject, shape.first, shape.second);
+      check_triangles<T, Left>(subject, shape.first, shape.second);
+    }
+  }
 }
 
 TEST_CASE("extents past 32 bits are refused before a BLAS sees them") {

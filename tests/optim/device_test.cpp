@@ -20,11 +20,14 @@ struct DeviceModel {
 
   template <class Settings>
   void add(const Settings& settings, int count, Index rows, Index cols) {
+    add_to(stepper.add_group(settings), count, rows, cols);
+  }
+
+  void add_to(AnyGroup group, int count, Index rows, Index cols) {
     const auto borrowed = [](const auto& view) {
       return detail::Borrowed{detail::writable<Exec>(view),
                               std::make_shared<std::decay_t<decltype(view)>>(view)};
     };
-    const AnyGroup group = stepper.add_group(settings);
     for (int i = 0; i < count; ++i) {
       const auto gradient = view_of(gradient_of(weights.size(), rows, cols));
       weights.push_back(view_of(Dense{rows, cols}));
@@ -75,8 +78,28 @@ TEST_CASE("launches go by shapes and not by parameters") {
   CHECK(many.kernels == few.kernels);
   CHECK(many.allocations.empty());
   CHECK(std::ranges::count(many.kernels, "kmuon::ns::matrix_per_team") == 2);
-  // Norms, AdamW, three for each tiny shape, and the third's four passes and eighteen assignments.
-  CHECK(many.kernels.size() <= 30);
+  // Three for norms and AdamW, three for each tiny shape, and for the third four passes and at most
+  // two for each of its fifteen products.
+  CHECK(many.kernels.size() <= 3 + 2 * 3 + 4 + 2 * 15);
+}
+
+TEST_CASE("similar small shapes share a batch, and zeros around them change nothing") {
+  const std::vector<std::pair<Index, Index>> shapes{
+      {40, 90}, {50, 70}, {33, 101}, {9, 40}, {20, 31}};
+  DeviceModel model;
+  const AnyGroup group = model.stepper.add_group(Muon{.lr = 1,
+                                                      .weight_decay = 0,
+                                                      .adjust_lr = AdjustLr::none,
+                                                      .ns = {.precision = Precision::fp32}});
+  for (const auto& [rows, cols] : shapes) model.add_to(group, 2, rows, cols);
+  model.stepper.step();
+  const Events events = events_of([&] { model.stepper.step(); });     // in a used workspace
+  CHECK(std::ranges::count(events.kernels, "kmuon::ns::load") == 2);  // one of them in teams
+  for (std::size_t i = 0; i < model.weights.size(); ++i) {
+    const Dense actual = dense(model.weights[i]);
+    CHECK(error(actual, -2 * exact_ns(DeviceModel::gradient_of(i, actual.rows, actual.cols))) <
+          2e-4);
+  }
 }
 
 TEST_CASE("a step waits once") {

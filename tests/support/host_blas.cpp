@@ -9,13 +9,22 @@ namespace {
 
 using detail::blas::Argument;
 
-// One matrix's memory as doubles, gaps included.
+void* start_of(const Argument& x, Index matrix) {
+  if (x.list == nullptr)
+    return static_cast<std::byte*>(x.data) + matrix * x.batch_stride * detail::size_of(x.type);
+  REQUIRE(reinterpret_cast<std::uintptr_t>(x.list[matrix]) % 16 == 0);
+  return x.list[matrix];
+}
+
+// One matrix's elements as doubles, with the same gaps.
 std::vector<double> widened(const Argument& x, Index matrix, Index rows, Index cols) {
   if (x.transposed) std::swap(rows, cols);
   REQUIRE(x.leading_dimension >= rows);
   std::vector<double> values((cols - 1) * x.leading_dimension + rows);
-  for (Index i = 0; i < std::ssize(values); ++i) {
-    values[i] = detail::load_scalar<double>(x.data, x.type, matrix * x.batch_stride + i);
+  const void* const start = start_of(x, matrix);
+  for (Index j = 0; j < cols; ++j) {
+    for (Index i = j * x.leading_dimension; i < j * x.leading_dimension + rows; ++i)
+      values[i] = detail::load_scalar<double>(start, x.type, i);
   }
   return values;
 }
@@ -27,8 +36,8 @@ void HostBlas::run(const detail::blas::Call& call) {
   const Argument &a = call.a, &b = call.b, &c = call.c;
   REQUIRE((call.m > 0 && call.n > 0 && call.k > 0 && call.batch > 0));
   REQUIRE((a.type == b.type && (c.type == a.type || c.type == detail::arithmetic_type(a.type))));
-  REQUIRE(
-      (!c.transposed && c.leading_dimension >= call.m && (call.batch == 1 || c.batch_stride > 0)));
+  REQUIRE((!c.transposed && c.leading_dimension >= call.m &&
+           (call.batch == 1 || c.batch_stride > 0 || c.list != nullptr)));
 
   const detail::blas::Scalars scalars(call);
   const auto alpha =
@@ -40,9 +49,10 @@ void HostBlas::run(const detail::blas::Call& call) {
            widened(a, matrix, call.m, call.k).data(), &a.leading_dimension,
            widened(b, matrix, call.k, call.n).data(), &b.leading_dimension, &beta, sums.data(),
            &c.leading_dimension, 1, 1);
-    for (Index i = 0; i < std::ssize(sums); ++i) {
-      if (i % c.leading_dimension < call.m)
-        detail::store_scalar(c.data, c.type, matrix * c.batch_stride + i, sums[i]);
+    void* const start = start_of(c, matrix);
+    for (Index j = 0; j < call.n; ++j) {
+      for (Index i = j * c.leading_dimension; i < j * c.leading_dimension + call.m; ++i)
+        detail::store_scalar(start, c.type, i, sums[i]);
     }
   }
 }

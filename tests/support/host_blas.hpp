@@ -9,7 +9,8 @@ namespace kmuon::test {
 /// Stands in for cuBLAS and rocBLAS: it refuses what they refuse, and passes the rest, with the
 /// very same transposes, leading dimensions and strides, to the host's dgemm.
 struct HostBlas {
-  static constexpr Index narrowest_strip = 256;
+  static constexpr Index least_tile = 256;
+  static constexpr bool takes_lists = true;
   static constexpr bool writes_16_bits = true;
   static inline std::vector<detail::blas::Call> calls;
 

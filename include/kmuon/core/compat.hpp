@@ -116,6 +116,26 @@ void wait_for(const ExecSpace& exec) {
 #endif
 }
 
+/// The bytes of memory that its GPU has. A CPU that stands in for one has a typical amount.
+template <class ExecSpace>
+std::int64_t device_memory(const ExecSpace&) {
+  return std::int64_t{32} << 30;
+}
+#if defined(KOKKOS_ENABLE_CUDA)
+inline std::int64_t device_memory(const Kokkos::Cuda& exec) {
+  return static_cast<std::int64_t>(exec.cuda_device_prop().totalGlobalMem);
+}
+#elif defined(KOKKOS_ENABLE_HIP)
+inline std::int64_t device_memory(const Kokkos::HIP& exec) {
+  return static_cast<std::int64_t>(exec.hip_device_prop().totalGlobalMem);
+}
+#elif defined(KOKKOS_ENABLE_SYCL)
+inline std::int64_t device_memory(const SyclSpace& exec) {
+  return static_cast<std::int64_t>(
+      exec.sycl_queue().get_device().get_info<sycl::info::device::global_mem_size>());
+}
+#endif
+
 /// An instance with a stream of its own, where Kokkos can make one.
 template <class ExecSpace>
 ExecSpace new_instance(const ExecSpace& exec) {

@@ -29,7 +29,8 @@ struct CostModel {
 
 struct Distribution {
   Strategy strategy = Strategy::automatic;
-  /// What a rank collects for one round of work, unless a single matrix is larger.
+  /// What a rank collects for one round of work, unless a single matrix is larger. On a GPU, this
+  /// default stands for 512 MiB, so that large matrices make full batches.
   Index bucket_bytes = Index{32} << 20;
   /// Shards of fp32 matrices travel as bf16: half the traffic, and 8 bits of precision.
   bool bf16_wire = false;

@@ -52,9 +52,9 @@ struct Carry {
       return end == End::wire ? move.wire.in(wire, in_patch.row, in_patch.column)
                               : move.stage.in(stage, at.row, at.column);
     };
-    if (move.to == End::nowhere) return run_prologue<Update>(team, slot, at, length);
+    if (move.to == End::nowhere) return run_prologue<Update>(team, slot, at, length, Unobserved{});
     if (move.from == End::tensor)
-      return run_prologue<Update>(team, slot, at, length, span(move.to));
+      return run_prologue<Update>(team, slot, at, length, Unobserved{}, span(move.to));
     if (move.to == End::tensor)
       return run_epilogue<Update>(team, slot, at, length, span(move.from).to_read());
     copy_elements(team, length, span(move.from).to_read(), span(move.to));

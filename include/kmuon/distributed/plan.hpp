@@ -44,6 +44,10 @@ struct PlanSettings {
   Processor processor;
   Distribution distribution;
 
+  [[nodiscard]] Index bucket_bytes() const {
+    const bool is_default = distribution.bucket_bytes == Distribution{}.bucket_bytes;
+    return processor == Processor::gpu && is_default ? Index{512} << 20 : distribution.bucket_bytes;
+  }
   [[nodiscard]] CostModel costs() const {
     return distribution.costs.value_or(typical_costs(processor));
   }

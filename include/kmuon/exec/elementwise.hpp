@@ -1,5 +1,5 @@
-// Loops over type-erased rows. Contiguous data of the working type takes a vectorized loop;
-// everything else is converted on the way, to the same bits.
+// Loops over type-erased rows. Contiguous data takes a CPU's vectors or a GPU's widest loads;
+// everything else goes by single elements, to the same bits.
 #pragma once
 
 #include <type_traits>
@@ -7,6 +7,7 @@
 #include <kmuon/core/addressing.hpp>
 #include <kmuon/core/sum_of_squares.hpp>
 #include <kmuon/exec/convert.hpp>
+#include <kmuon/exec/packed_span.hpp>
 #include <kmuon/exec/team.hpp>
 
 namespace kmuon::detail {
@@ -82,9 +83,9 @@ KOKKOS_INLINE_FUNCTION void apply_converted(const Op& op, Elements... elements) 
   (elements.write_back(), ...);
 }
 
-template <class Team, class Op, class... Values>
-KOKKOS_INLINE_FUNCTION void map_dense(const Team& team, Index count, Op op, Values*... data) {
-  team.for_each(count, [=](Index i) { op(data[i]...); });
+template <class Op, class... Values>
+KOKKOS_INLINE_FUNCTION void map_dense(Index count, Op op, Values*... data) {
+  OneThread{}.for_each(count, [=](Index i) { op(data[i]...); });
 }
 
 template <class Real, class Team, class Op, class... Bytes>
@@ -117,19 +118,20 @@ struct ConvertedTile {
 
 template <class Op, class... Tiles>
 void map_tiles(Index count, const Op& op, Tiles&&... tiles) {
-  map_dense(OneThread{}, count, op, tiles.data()...);
+  map_dense(count, op, tiles.data()...);
   (tiles.write_back(), ...);
 }
 
 KMUON_ANY_EXECUTOR_TEMPLATE(class Real, class Team, class Op, class... Bytes)
 Index map_spans(const Team& team, Index count, const Op& op, Strided<Bytes>... spans) {
-  if ((is_dense<Real>(spans) && ...)) {
-    map_dense(team, count, op, dense_data<Real>(spans)...);
-  } else if constexpr (std::is_same_v<Team, OneThread>) {
+  if constexpr (!std::is_same_v<Team, OneThread>) {
+    const Index packed = map_packs<Real>(team, count, op, spans...);
+    map_converted<Real>(team, count - packed, op, spans.from(packed)...);
+  } else if ((is_dense<Real>(spans) && ...)) {
+    map_dense(count, op, dense_data<Real>(spans)...);
+  } else {
     count = lesser(count, Index{ConvertedTile<Real, std::byte>::capacity});
     map_tiles(count, op, ConvertedTile<Real, Bytes>(spans, count)...);
-  } else {
-    map_converted<Real>(team, count, op, spans...);
   }
   return count;
 }
@@ -211,7 +213,11 @@ struct FillWithZeros {
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team, Index index) const {
     std::byte* const first = data + index * chunk;
-    team.for_each(lesser(Index{chunk}, bytes - index * chunk), [first](Index i) { first[i] = {}; });
+    const Index count = lesser(Index{chunk}, bytes - index * chunk);
+    const Index words = starts_word(first) ? count / Index{sizeof(Word)} : 0;
+    team.for_each(words, [first](Index i) { reinterpret_cast<Word*>(first)[i] = {}; });
+    const Index done = words * Index{sizeof(Word)};
+    team.for_each(count - done, [rest = first + done](Index i) { rest[i] = {}; });
   }
 };
 
@@ -227,8 +233,17 @@ double sum_dense(const Team& team, Index count, Op op, const T* data) {
     double total = 0;  // widening takes longer than reading
     with_widest_loops([&] { total = team.sum(count, term); });
     return total;
-  } else {
+  } else if constexpr (std::is_same_v<Team, OneThread>) {
     return team.sum(count, term);
+  } else {
+    constexpr int size = Pack<T>::size;
+    const Index packs = starts_word(data) ? count / size : 0;
+    double own = 0;
+    team.for_each(packs, [&](Index i) {
+      for (const T x : Pack<T>::load(data + i * size).at) own += op(static_cast<Real<T>>(x));
+    });
+    team.for_each(count - packs * size, [&](Index i) { own += term(packs * size + i); });
+    return team.sum_over_threads(own);
   }
 }
 
@@ -255,13 +270,15 @@ KOKKOS_INLINE_FUNCTION double sum_elements(const Team& team, Index count, Op op,
   return total;
 }
 
+/// The square of any float fits a double, but those of extreme doubles do not.
+KOKKOS_INLINE_FUNCTION bool needs_rescaling(double sum) { return sum < 0x1p-900 || sum > 0x1p900; }
+
 /// sum_of(op) is the sum of op(x) over some numbers x, each of which is a Real.
 template <class Real, class SumOf>
 KOKKOS_INLINE_FUNCTION SumOfSquares sum_of_squares(const SumOf& sum_of) {
   const double sum = sum_of([](double x) { return x * x; });
-  // The square of any float fits a double. Extreme doubles are summed again, rescaled.
   if constexpr (std::is_same_v<Real, double>) {
-    if (sum < 0x1p-900 || sum > 0x1p900) {
+    if (needs_rescaling(sum)) {
       const double scale = sum < 1 ? SumOfSquares::extreme_unit : 1 / SumOfSquares::extreme_unit;
       return {sum_of([scale](double x) { return (x * scale) * (x * scale); }), 1 / scale};
     }
@@ -281,6 +298,14 @@ KOKKOS_INLINE_FUNCTION SumOfSquares sum_of_squares(const Team& team, Index count
                                                    ScalarType read_as) {
   return is_wide(read_as) ? sum_of_squares<double>(team, count, row)
                           : sum_of_squares<float>(team, count, row);
+}
+
+template <class Team>
+KOKKOS_INLINE_FUNCTION SquaresByUnit add_up(const Team& team, const SumOfSquares* sums,
+                                            Index count) {
+  return {team.sum(count, [sums](Index i) { return SquaresByUnit::of(sums[i]).small; }),
+          team.sum(count, [sums](Index i) { return SquaresByUnit::of(sums[i]).plain; }),
+          team.sum(count, [sums](Index i) { return SquaresByUnit::of(sums[i]).large; })};
 }
 
 }  // namespace kmuon::detail

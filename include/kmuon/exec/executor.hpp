@@ -55,6 +55,8 @@ struct HostExecutor {
   explicit HostExecutor(Workers* group = nullptr) : helpers(group) {}
 
   [[nodiscard]] int workers() const { return helpers == nullptr ? threads : helpers->count(); }
+  /// What a batch may take, and still stay in a cache.
+  static Index batch_bytes() { return Index{2} << 20; }
 
   template <class Task>
   void for_each(Index count, const Task& task) const {
@@ -105,6 +107,9 @@ struct TeamPerTask {
   }
 };
 
+/// What a batch may take of a GPU's memory. More would save few launches.
+constexpr Index gpu_batch_bytes(Index memory) { return lesser(memory / 16, Index{4} << 30); }
+
 /// On a GPU: one team for each task. It also runs on a CPU, where the tests check it.
 template <class ExecSpace>
 struct DeviceExecutor {
@@ -116,6 +121,7 @@ struct DeviceExecutor {
   explicit DeviceExecutor(const ExecSpace& space, int /*workers*/ = 1) : exec(&space) {}
 
   static int workers() { return 1; }
+  [[nodiscard]] Index batch_bytes() const { return gpu_batch_bytes(device_memory(*exec)); }
 
   template <class Task>
   void for_each(Index count, const Task& task) const {

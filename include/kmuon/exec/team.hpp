@@ -95,6 +95,10 @@ struct Team {
     return total;
   }
 
+  [[nodiscard]] KOKKOS_FUNCTION double sum_over_threads(double own) const {
+    return sum(member->team_size(), [own](Index) { return own; });
+  }
+
   template <class Body>
   KOKKOS_FUNCTION void once(const Body& body) const {
     Kokkos::single(Kokkos::PerTeam(*member), body);

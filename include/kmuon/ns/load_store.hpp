@@ -23,7 +23,17 @@ struct Entry {
   Position corner;         // in the slot's block
   bool is_staged = false;  // other ranks hold some of it, so it was put together on the stage
   BufferRows stage{};
-  int kind = 0;  // in the local plan
+  int kind = 0;     // in the local plan
+  Chunks chunks{};  // its batch's matrices may be larger, and are then filled up with zeros
+
+  /// Calls body(position, count) for the rows that a task of its batch has of it, if any.
+  template <class Body>
+  KOKKOS_FUNCTION void for_rows(const Chunks& of_batch, Index task, bool adjoin,
+                                const Body& body) const {
+    const Index matrix = task / of_batch.count(), chunk = task % of_batch.count();
+    if (chunk < chunks.count())
+      detail::for_rows(chunks, matrix * chunks.count() + chunk, adjoin, body);
+  }
 
   [[nodiscard]] KOKKOS_FUNCTION Position in_block(Position at) const {
     return {corner.matrix, corner.row + at.row, corner.column + at.column};
@@ -48,20 +58,32 @@ struct Load {
   KOKKOS_FUNCTION void run(const Team& team, Index index) const {
     const Entry& entry = batch.entries[index / chunks.count()];
     const Slot& slot = batch.slots[entry.slot];
-    const bool unpadded = input.rows_adjoin(chunks.columns);
-    const bool adjoin = unpadded && (entry.is_staged || slot.rows_adjoin(chunks.columns));
-    for_rows(chunks, index, adjoin, [&](Position at, Index count) {
+    const bool unpadded = input.rows_adjoin(entry.chunks.columns);
+    const bool adjoin = unpadded && (entry.is_staged || slot.rows_adjoin(entry.chunks.columns));
+    // A CPU reads the chunk again from its cache. A GPU's caches hold too little of it.
+    constexpr bool sums_on_the_way = !std::is_same_v<Team, OneThread>;
+    double own = 0;
+    const auto observe = [sum = &own]([[maybe_unused]] double x) {
+      if (sums_on_the_way) *sum += x * x;
+    };
+    entry.for_rows(chunks, index, adjoin, [&](Position at, Index count) {
       const Position from = entry.in_block(at);
-      if (!entry.is_staged) return run_prologue<Update>(team, slot, from, count, input.write(at));
-      copy_elements(team, count, entry.stage.in(batch.stage, from.row, from.column).to_read(),
-                    input.write(at));
+      if (!entry.is_staged)
+        return run_prologue<Update>(team, slot, from, count, observe, input.write(at));
+      const auto copy = [observe](const auto& staged, auto& x) { observe(x = staged); };
+      map_elements(team, input.type, count, copy,
+                   entry.stage.in(batch.stage, from.row, from.column).to_read(), input.write(at));
     });
     if (sums == nullptr) return;
-    team.barrier();
     SumOfSquares squares;
-    for_rows(chunks, index, unpadded, [&](Position at, Index count) {
-      squares += sum_of_squares(team, count, input.read(at), input.type);
-    });
+    if constexpr (sums_on_the_way) squares.sum = team.sum_over_threads(own);
+    if (!sums_on_the_way || (is_wide(input.type) && needs_rescaling(squares.sum))) {
+      team.barrier();
+      squares = {};
+      entry.for_rows(chunks, index, unpadded, [&](Position at, Index count) {
+        squares += sum_of_squares(team, count, input.read(at), input.type);
+      });
+    }
     team.once([&] { sums[index] = squares; });
   }
 };
@@ -77,9 +99,10 @@ struct Store {
   KOKKOS_FUNCTION void run(const Team& team, Index index) const {
     const Entry& entry = batch.entries[index / chunks.count()];
     const Slot& slot = batch.slots[entry.slot];
+    const Index columns = entry.chunks.columns;
     const bool adjoin =
-        result.rows_adjoin(chunks.columns) && (entry.is_staged || slot.rows_adjoin(chunks.columns));
-    for_rows(chunks, index, adjoin, [&](Position at, Index count) {
+        result.rows_adjoin(columns) && (entry.is_staged || slot.rows_adjoin(columns));
+    entry.for_rows(chunks, index, adjoin, [&](Position at, Index count) {
       const Position to = entry.in_block(at);
       if (!entry.is_staged) return run_epilogue<Update>(team, slot, to, count, result.read(at));
       copy_elements(team, count, result.read(at), entry.stage.in(batch.stage, to.row, to.column));

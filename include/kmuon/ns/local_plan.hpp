@@ -55,7 +55,8 @@ struct BatchPlan {
   Index side_multiple = 1;  // the iteration sees sides filled up with zeros, which stay zeros
   Index lanes = 1;          // a batch of 2 up to so many is interleaved, and needs no such zeros
   bool in_teams = false;    // each matrix iterates inside one team of a GPU
-  double flops;             // for one matrix
+  bool has_smaller_matrices = false;  // than its slice, which zeros fill up
+  double flops;                       // for one matrix
 };
 
 class LocalPlan {
@@ -80,6 +81,8 @@ class LocalPlan {
   std::vector<Index> draw_starts{0};  // from one of these to the next at a time
 
  private:
+  void join_similar_kinds();
+
   Processor processor_;
   std::optional<Slice> slice_;
   std::map<decltype(Problem{}.kind()), int> known_;

@@ -14,11 +14,8 @@ struct AddSums {
 
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team, Index matrix) const {
-    team.once([&] {
-      SumOfSquares total;
-      for (Index i = 0; i < per_matrix; ++i) total += sums[matrix * per_matrix + i];
-      norms[matrix] = SquaresByUnit::of(total);
-    });
+    const SquaresByUnit total = add_up(team, sums + matrix * per_matrix, per_matrix);
+    team.once([&] { norms[matrix] = total; });
   }
 };
 

@@ -22,15 +22,17 @@ template <AnyEngine Engine>
 struct PolarMatrices {
   MatrixFor<Engine> x, y;
   GramMatrices<Engine> gram;
-  MatrixFor<Engine, Structure::general, Real<typename Engine::value_type>> column;  // AOL's
-  void* deflation;                                                                  // its memory
+  MatrixFor<Engine, Structure::general, Real<typename Engine::value_type>>
+      column;       // for norms of rows
+  void* deflation;  // its memory
 };
 
 /// Whether ‖R − I‖ / √s is below the tolerance. A NaN goes on, and so spreads through its matrix.
 template <AnyEngine Engine>
-bool has_converged(const Engine& engine, const GramMatrices<Engine>& g, double tolerance) {
-  engine.assign(g.z, g.r - identity());
-  return engine.value(frobenius_norm(g.z)) < tolerance * std::sqrt(g.r.rows());
+bool has_converged(const Engine& engine, const PolarMatrices<Engine>& m, double tolerance) {
+  engine.assign(m.column, row_norms(m.gram.r - identity()));  // which all threads can share
+  return in_full_precision(engine).value(frobenius_norm(m.column)) <
+         tolerance * std::sqrt(m.x.rows());
 }
 
 /// Nothing if deflation would save no step, and R is as before. No steps if it has failed a check.
@@ -59,7 +61,7 @@ Taken polar(const Engine& engine, PolarMatrices<Engine>& m, const PolarOptions& 
     if constexpr (HostEngine<Engine>) {
       if (options.aol && taken.steps == 0)
         scale_by_aol(engine, m.x, g.r, m.column, options.least_entry, options.eps);
-      if (options.tolerance > 0 && has_converged(engine, g, options.tolerance)) break;
+      if (options.tolerance > 0 && has_converged(engine, m, options.tolerance)) break;
     }
     if constexpr (HostEngine<Engine> && !Complex<typename Engine::value_type>) {
       if (std::exchange(may_deflate, false)) {

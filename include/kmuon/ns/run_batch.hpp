@@ -86,6 +86,9 @@ struct BatchRun {
     const auto [w, f, bytes] = plan.lay_out(count, memory.data());
     if (w.x.rows != w.chunks.rows || w.x.columns != w.chunks.columns || count < w.lanes)
       fill_with_zeros(executor, w.x.data, w.y.data - w.x.data);
+    if (plan.has_smaller_matrices)
+      fill_with_zeros(executor, w.input.data,
+                      count * w.input.matrix_stride * size_of(w.input.type));
     kernels.load(executor, w.tasks(), {batch, w.chunks, w.input, w.sums});
     Slab result = w.x;
     Taken taken;

@@ -36,8 +36,6 @@ class Scheduler {
 
  private:
   static constexpr bool on_cpu = Executor::processor == Processor::cpu;
-  // A batch should stay in a CPU's cache, and should fill a GPU.
-  static constexpr Index batch_bytes = Index{2} << (on_cpu ? 20 : 30);
 
   struct Call {
     Slots<Executor>& slots;
@@ -82,6 +80,7 @@ Scheduler<Executor>::Scheduler(const ExecSpace& exec, LocalPlan plan)
   steps_ = {"kmuon::ns::steps", std::ssize(plan_.steps)};
   for (Index i = 0; i < std::ssize(plan_.steps); ++i) steps_[i] = plan_.steps[i];
   steps_.upload(exec_);
+  const Index batch_bytes = Executor(exec).batch_bytes();
   for (const Entry& entry : plan_.shared) {
     const BatchPlan& kind = plan_.kinds[entry.kind];
     Index& size = batch_sizes_[entry.kind];

@@ -96,17 +96,21 @@ struct ElementUpdate {
   }
 };
 
-template <class Update, class Team, class... Input>
+struct Unobserved {
+  KOKKOS_FUNCTION void operator()(double) const {}
+};
+
+template <class Update, class Team, class Observer, class... Input>
 KOKKOS_FUNCTION void prologue_on_run(const Team& team, const ElementUpdate<Update>& element,
                                      const Slot& slot, Position at, Index count,
-                                     const Input&... input) {
+                                     [[maybe_unused]] Observer observe, const Input&... input) {
   with_state<Update>(slot, at, [&](const auto&... rows) {
     if constexpr (sizeof...(Input) == 0) {
       const auto op = [element](const auto& g, auto&... state) { element.prologue(g, state...); };
       map_elements(team, slot.arithmetic, count, op, slot.gradient.read(at), rows...);
     } else {
-      const auto op = [element](const auto& g, auto& x, auto&... state) {
-        x = element.prologue(g, state...);
+      const auto op = [element, observe](const auto& g, auto& x, auto&... state) {
+        observe(x = element.prologue(g, state...));
       };
       map_elements(team, slot.arithmetic, count, op, slot.gradient.read(at), input..., rows...);
     }
@@ -115,12 +119,13 @@ KOKKOS_FUNCTION void prologue_on_run(const Team& team, const ElementUpdate<Updat
 
 /// The prologue on `total` elements from a position in the slot's block. Without an `input` to
 /// write to, it only advances the state, as a replica must whose elements nobody asks for.
-template <class Update, class Team, class... Input>
+/// A thread calls observe(x) on what it writes.
+template <class Update, class Team, class Observer, class... Input>
 KOKKOS_FUNCTION void run_prologue(const Team& team, const Slot& slot, Position first, Index total,
-                                  const Input&... input) {
+                                  Observer observe, const Input&... input) {
   const ElementUpdate<Update> element(slot);
   slot.block.for_runs(first, total, [&](Position at, [[maybe_unused]] Index done, Index count) {
-    prologue_on_run(team, element, slot, at, count, input.from(done)...);
+    prologue_on_run(team, element, slot, at, count, observe, input.from(done)...);
   });
 }
 

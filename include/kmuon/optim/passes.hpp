@@ -39,6 +39,27 @@ struct SumSquares {
   }
 };
 
+/// The segments of one parameter.
+struct SegmentRange {
+  Index first;
+  Index count;
+};
+
+struct AddSegments {
+  static constexpr const char* label = "kmuon::optim::add_norms";
+
+  const SegmentRange* ranges;
+  const SumOfSquares* sums;
+  SumOfSquares* totals;
+
+  template <class Team>
+  KOKKOS_FUNCTION void operator()(const Team& team, Index parameter) const {
+    const auto [first, count] = ranges[parameter];
+    const SumOfSquares total = add_up(team, sums + first, count).total();
+    team.once([&] { totals[parameter] = total; });
+  }
+};
+
 /// The prologue and the epilogue in one pass.
 struct UpdateElements {
   static constexpr const char* label = "kmuon::optim::update";
@@ -74,34 +95,41 @@ class Passes {
   Passes(const ExecSpace& exec, std::span<const Member> parameters)
       : slots("kmuon::optim::slots", std::ssize(parameters)),
         exec_(exec),
-        totals_(parameters.size()) {
+        ranges_("kmuon::optim::ranges", std::ssize(parameters)),
+        totals_("kmuon::optim::totals", std::ssize(parameters)),
+        parameters_(std::ssize(parameters)) {
     for (const Member& parameter : parameters) count_ += Chunks{1, parameter.size}.count();
     segments_ = {"kmuon::optim::segments", count_};
-    sums_ = {"kmuon::optim::sums", count_};
+    sums_ = {"kmuon::optim::sums", count_ * Index{sizeof(SumOfSquares)}};
     Index end = 0;
     for (const Member& first : parameters) {
       if (std::ranges::count(launches_, first.update, &Launch::kernel) > 0) continue;
       const Index start = end;
       for (Index i = 0; i < std::ssize(parameters); ++i) {
-        const Chunks chunks{parameters[i].update == first.update ? 1 : 0, parameters[i].size};
+        if (parameters[i].update != first.update) continue;
+        const Chunks chunks{1, parameters[i].size};
+        ranges_[i] = {end, chunks.count()};
         for (Index c = 0; c < chunks.count(); ++c)
           segments_[end++] = {i, {0, 0, chunks[c].first_column}, chunks[c].columns};
       }
       launches_.push_back({first.update, start, end - start});
     }
     segments_.upload(exec_);
+    ranges_.upload(exec_);
   }
 
   /// One total for each parameter. Waits for the execution space.
-  const std::vector<SumOfSquares>& squares(Quantity quantity) {
+  std::vector<SumOfSquares> squares(Quantity quantity) {
     slots.upload(exec_);
-    Executor(exec_).for_each(
-        count_, SumSquares{slots.on_device(), segments_.on_device(), quantity, sums_.on_device()});
-    sums_.download(exec_);
+    const Executor executor(exec_);
+    auto* const sums = reinterpret_cast<SumOfSquares*>(sums_.data());
+    executor.for_each(count_, SumSquares{slots.on_device(), segments_.on_device(), quantity, sums});
+    executor.for_each(parameters_, AddSegments{ranges_.on_device(), sums, totals_.on_device()});
+    totals_.download(exec_);
     slots.note_wait();
-    totals_.assign(totals_.size(), {});
-    for (Index i = 0; i < count_; ++i) totals_[segments_[i].slot] += sums_[i];
-    return totals_;
+    std::vector<SumOfSquares> totals(parameters_);
+    for (Index i = 0; i < parameters_; ++i) totals[i] = totals_[i];
+    return totals;
   }
 
   /// One launch for each type of rule.
@@ -125,9 +153,11 @@ class Passes {
   ExecSpace exec_;
   Index count_ = 0;
   TableFor<Segment, Executor> segments_;
-  TableFor<SumOfSquares, Executor> sums_;
+  Buffer<ExecSpace> sums_;  // by segment
+  TableFor<SegmentRange, Executor> ranges_;
+  TableFor<SumOfSquares, Executor> totals_;
+  Index parameters_;
   std::vector<Launch> launches_;
-  std::vector<SumOfSquares> totals_;
 };
 
 }  // namespace kmuon::detail

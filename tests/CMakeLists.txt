@@ -12,8 +12,9 @@ set(cases
   distributed/strategies_test.cpp distributed/plan_test.cpp
   io/mutation_test.cpp io/readers.cpp
   kernels/conformance_test.cpp kernels/vendor_test.cpp kernels/cpu_test.cpp
-  ns/accuracy_test.cpp ns/axes_test.cpp ns/deflation_test.cpp ns/lanes_test.cpp ns/plan_test.cpp
-  ns/promise_test.cpp ns/schedule_test.cpp ns/variants_test.cpp
+  ns/accuracy_test.cpp ns/axes_test.cpp ns/batch_deflation_test.cpp ns/deflation_test.cpp
+  ns/lanes_test.cpp ns/on_gpu.cpp ns/plan_test.cpp ns/promise_test.cpp ns/schedule_test.cpp
+  ns/variants_test.cpp
   optim/complex_test.cpp optim/device_test.cpp optim/parameters_test.cpp optim/restart_test.cpp
   optim/rule_test.cpp optim/state_test.cpp optim/step_test.cpp optim/variants_test.cpp
   partition/partition_test.cpp)

@@ -3,6 +3,8 @@
 
 #include <sys/mman.h>
 
+#include <numbers>
+
 #include "work.hpp"
 
 namespace kmuon::bench {
@@ -59,6 +61,21 @@ struct DryExecutor {
   static void answer(Index, const auto&) {}
   static void answer(Index count, const detail::AddSegments& task) {
     std::fill_n(task.totals, count, detail::SumOfSquares{1, 1});
+  }
+  /// The spectrum of the benchmarks' gradients: singular values that fall like 1/k.
+  template <class T>
+  static void answer(Index count, const detail::Jacobi<T>& task) {
+    for (Index matrix = 0; matrix < count; ++matrix) {
+      for (Index k = 1; k <= task.of.rows; ++k)
+        task.values(matrix, k - 1, 0) =
+            static_cast<T>(6 / std::pow(std::numbers::pi * static_cast<double>(k), 2));
+    }
+  }
+  /// Every pair has settled, and every check passes.
+  template <class T>
+  static void answer(Index count, const detail::TakeMeasure<T>& task) {
+    const auto& values = task.measurement.values;
+    for (Index i = 0; i < count; ++i) values(i / values.rows, i % values.rows, 0) = 0;
   }
   template <class T, class U>
   static void answer(Index count, const detail::blas::ListTiles<T, U>& task) {

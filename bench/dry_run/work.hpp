@@ -110,6 +110,36 @@ Work of(Index, const Epilogue<T, Part, Side>& task) {
   return work;
 }
 
+inline Work of(Index tasks, const CopyMatrices<Slab, Slab>& task) {
+  return {product_of(tasks / task.chunks.count(), task.chunks.rows, task.chunks.columns,
+                     size_of(task.from.type) + size_of(task.to.type))};
+}
+
+template <class T, class Entry>
+Work of(Index, const Tabulate<T, Entry>& task) {
+  return {product_of(task.result.rows, task.result.cols, sizeof(T))};
+}
+
+template <class T>
+Work of(Index, const TakeMeasure<T>& task) {
+  const auto& [result, sum] = task.measurement.of;
+  return {product_of(result.batch, result.rows, result.cols, sum.term_count, sizeof(T))};
+}
+
+template <class T>
+Work of(Index tasks, const InvertCholesky<T>& task) {
+  const Index n = task.of.rows;
+  return {product_of(2, tasks, n, n, sizeof(T)), product_of(tasks, n, n, n), false, product_of(n)};
+}
+
+template <class T>
+Work of(Index tasks, const Jacobi<T>& task) {
+  constexpr int usual_sweeps = 6;
+  const Index n = task.of.rows;
+  return {product_of(2, tasks, n, n, sizeof(T)), product_of(9 * usual_sweeps, tasks, n, n, n),
+          false, product_of(usual_sweeps, n - 1)};
+}
+
 /// Its matrices stay in a cache, and it multiplies whole tiles.
 template <class T>
 Work of(Index tasks, const PolarInTeams<T>& task) {

@@ -1,6 +1,7 @@
 #include <cublas_v2.h>
 
 #include <array>
+#include <memory>
 
 #include <kmuon/kernels/gpu/handles.hpp>
 #include <kmuon/kernels/gpu/vendor.hpp>
@@ -61,6 +62,16 @@ void Vendor::gemm(const VendorSpace& exec, const Call& call) {
               CUBLAS_GEMM_DEFAULT),
           "cublasGemmStridedBatchedEx");
   });
+}
+
+void Vendor::wait_behind(const VendorSpace& exec, FunctionRef<> queue_more) {
+  cudaEvent_t event = nullptr;
+  check(cudaSetDevice(exec.cuda_device()), "cudaSetDevice");
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreateWithFlags");
+  const std::shared_ptr<void> owner(event, cudaEventDestroy);
+  check(cudaEventRecord(event, exec.cuda_stream()), "cudaEventRecord");
+  queue_more();
+  check(cudaEventSynchronize(event), "cudaEventSynchronize");
 }
 
 Index Vendor::free_bytes(const VendorSpace& exec) {

@@ -1,6 +1,7 @@
 #include <rocblas/rocblas.h>
 
 #include <array>
+#include <memory>
 
 #include <kmuon/kernels/gpu/handles.hpp>
 #include <kmuon/kernels/gpu/vendor.hpp>
@@ -74,6 +75,18 @@ void Vendor::gemm(const VendorSpace& exec, const Call& call) {
               rocblas_gemm_flags_none),
           "rocblas_gemm_strided_batched_ex");
   });
+}
+
+void Vendor::wait_behind(const VendorSpace& exec, FunctionRef<> queue_more) {
+  hipEvent_t event = nullptr;
+  check(hipSetDevice(exec.hip_device()), "hipSetDevice");
+  check(hipEventCreateWithFlags(&event, hipEventDisableTiming | hipEventReleaseToSystem),
+        "hipEventCreateWithFlags");
+  const std::shared_ptr<void> owner(event,
+                                    [](hipEvent_t e) { static_cast<void>(hipEventDestroy(e)); });
+  check(hipEventRecord(event, exec.hip_stream()), "hipEventRecord");
+  queue_more();
+  check(hipEventSynchronize(event), "hipEventSynchronize");
 }
 
 Index Vendor::free_bytes(const VendorSpace& exec) {

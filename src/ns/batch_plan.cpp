@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cfloat>
 
+#include <kmuon/kernels/portable/small_factorizations.hpp>
 #include <kmuon/ns/local_plan.hpp>
 
 namespace kmuon::detail {
@@ -39,6 +40,18 @@ struct Arena {
   }
 };
 
+ThinWorkspace take_thin(Arena& arena, ScalarType stored, Index side, Index length) {
+  const Index block = lesser(side / 8 * 8, Index{largest_small_side});
+  const ScalarType full = arithmetic_type(stored);
+  ThinWorkspace t;
+  for (Slab* slab : {&t.v, &t.w, &t.spare}) *slab = arena.take(full, block, side);
+  t.narrow_v = full == stored ? t.v : arena.take(stored, block, side);
+  t.narrow_w = full == stored ? t.w : arena.take(stored, block, side);
+  t.top = arena.take(stored, block, length);
+  for (Slab* slab : {&t.square, &t.combination}) *slab = arena.take(full, block, block);
+  return t;
+}
+
 }  // namespace
 
 std::shared_ptr<const MatrixWork> polar_alone(const NewtonSchulz& options) {
@@ -72,6 +85,7 @@ BatchPlan::BatchPlan(const Problem& whole, const std::optional<Slice>& part, Pro
                         : EngineKind::portable;
   const BackendTraits& backend = traits_of(choice.engine, processor);
   row_multiple = backend.row_multiple;
+  is_alone = problem.reads_values() || (choice.may_deflate && processor == Processor::cpu);
   if (!polar) return;
 
   options = {nullptr,
@@ -88,11 +102,11 @@ BatchPlan::BatchPlan(const Problem& whole, const std::optional<Slice>& part, Pro
     if (short_side <= largest_filled_short_side && long_side <= largest_filled_long_side)
       side_multiple = vector;
     if (suits_lanes(short_side, long_side) && choice.precision >= Precision::fp32 &&
-        choice.steps > 0 && !polar->variant && !is_alone())
+        choice.steps > 0 && !polar->variant && !is_alone)
       lanes = vector;
-    in_teams = processor == Processor::gpu && choice.engine == EngineKind::portable &&
-               size_of(storage_type(choice.precision)) >= 4 && !polar->variant && !is_alone() &&
-               is_tiny(short_side, long_side);
+    in_teams = processor == Processor::gpu && !is_alone && choice.engine == EngineKind::portable &&
+               size_of(storage_type(choice.precision)) >= 4 && !polar->variant &&
+               !choice.may_deflate && is_tiny(short_side, long_side);
   }
   const Variant* const variant = polar->variant ? &*polar->variant : nullptr;
   int number = 0;
@@ -101,6 +115,11 @@ BatchPlan::BatchPlan(const Problem& whole, const std::optional<Slice>& part, Pro
       steps.push_back({variant != nullptr ? Coefficients{0, 0, 0} : schedule_of(*polar)[number],
                        i == run, number, variant});
     }
+  }
+  if (choice.may_deflate && processor == Processor::gpu) {
+    // No probe follows the run, so it is no longer than a plain one.
+    batch_bound = ShortSchedule::widest_bound(std::span(steps).subspan(first_step), 3);
+    options.may_deflate = false;
   }
 }
 
@@ -129,11 +148,12 @@ BatchPlan::Memory BatchPlan::lay_out(Index count, std::byte* start) const {
     for (Slab& square : std::span(w.squares, work.polar->variant ? 5 : 4))
       square = arena.take(stored, side, side);
     w.column = arena.take(part_type(arithmetic_type(stored)),
-                          options.aol || options.tolerance > 0 ? side : 0, 1);
+                          options.aol || options.tolerance > 0 || batch_bound > 0 ? side : 0, 1);
     w.sums =
         reinterpret_cast<SumOfSquares*>(arena.take(w.chunks.count() * Index{sizeof(SumOfSquares)}));
     w.norms = reinterpret_cast<SquaresByUnit*>(arena.take(sizeof(SquaresByUnit)));
     const Index length = rows + columns - side;
+    if (batch_bound > 0) memory.thin = take_thin(arena, stored, side, length);
     if (options.may_deflate) {
       w.deflation = arena.take(
           is_wide(stored)

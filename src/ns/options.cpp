@@ -55,13 +55,12 @@ bool is_promised(const NewtonSchulz& options, int steps) {
 }
 
 bool may_deflate(const NewtonSchulz& options, int steps, Index short_side, Processor processor) {
-  // Measured. On shorter sides, the pairs cost more than they save.
-  constexpr Index least_side_to_gain = 256;
+  // On shorter sides, the pairs cost more than they save: measured on a CPU, and counted for a GPU.
+  const Index least_side_to_gain = processor == Processor::cpu ? 256 : 2048;
   if (options.deflation != Deflation::automatic)
     return options.deflation == Deflation::on && short_side >= least_block && steps > 2;
-  // A GPU would wait for the host at each matrix.
   return is_promised(options, steps) && options.algorithm != Algorithm::standard &&
-         processor == Processor::cpu && short_side >= least_side_to_gain;
+         short_side >= least_side_to_gain;
 }
 
 Choice as_deflated(Choice choice, int steps_left, int pairs) {

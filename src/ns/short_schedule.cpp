@@ -78,6 +78,15 @@ double ShortSchedule::error(double bound) const {
   return largest;
 }
 
+double ShortSchedule::widest_bound(std::span<const Step> whole, int most) {
+  double fits = 0, fails = 1;
+  for (int i = 0; i < 14; ++i) {
+    const double bound = (fits + fails) / 2;
+    (ShortSchedule(whole, bound, bound, most).size() > 0 ? fits : fails) = bound;
+  }
+  return fits;
+}
+
 bool replace_by_preimages(std::span<const Step> steps, double bound, std::span<double> sigmas) {
   constexpr int intervals = 1024;
   std::array<double, intervals + 1> images{};

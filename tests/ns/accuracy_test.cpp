@@ -1,6 +1,7 @@
 #include <map>
 #include <random>
 
+#include "on_gpu.hpp"
 #include "support/views.hpp"
 
 namespace kmuon::test {
@@ -66,6 +67,11 @@ TEST_CASE("fast keeps the accuracy promise, as it is here and as it is on a GPU"
         CHECK(error(actual, exact) <= (allowed_more ? 0.2 : 0.05));
         CHECK(Svd(actual).sigma[0] <= largest + 0.05);
       }
+      if (shape.first == 32) continue;
+      INFO(input.first, " at ", shape.first, " x ", shape.second, ", deflated as on a GPU");
+      const Dense deflated = deflated_on_gpu(input.second).result;
+      CHECK(error(deflated, exact) <= (input.first == "rank 1" ? 0.2 : 0.05));
+      CHECK(Svd(deflated).sigma[0] <= largest + 0.05);
     }
   }
 }

@@ -51,7 +51,7 @@ TEST_CASE("fast deflates as the spectrum allows, and a batch changes no bit") {
   CHECK(error(dense(batch), each) <= (has_cpu_engine() ? 0 : 1e-3));
 }
 
-TEST_CASE("deflation is part of fast on a CPU, and can be switched off or on") {
+TEST_CASE("deflation is part of fast on large matrices, and can be switched off or on") {
   const auto may = [](Index rows, const NewtonSchulz& options,
                       detail::Processor processor = detail::Processor::cpu) {
     return detail::choose(options, rows, 1024, processor).may_deflate;
@@ -59,7 +59,8 @@ TEST_CASE("deflation is part of fast on a CPU, and can be switched off or on") {
   CHECK(may(256, {}));
   CHECK(may(1024, {}));
   CHECK(!may(255, {}));
-  CHECK(!may(256, {}, detail::Processor::gpu));
+  CHECK(!may(1024, {}, detail::Processor::gpu));
+  CHECK(detail::choose({}, 2048, 2048, detail::Processor::gpu).may_deflate);
   CHECK(!may(256, {.deflation = Deflation::off}));
   CHECK(!may(256, {.precision = Precision::fp32}));
   CHECK(!may(256, {.algorithm = Algorithm::standard}));
@@ -115,6 +116,7 @@ TEST_CASE("deflation keeps the function of any schedule") {
 }
 
 TEST_CASE("a direction that is hidden from the starting block costs steps, and no accuracy") {
+  NEEDS("a CPU", detail::runs_on_host<Exec>)
   // The last left singular vector is at right angles to the 32 rows that the sweeps start from.
   const Svd start(tabulate(
       200, 200, [](Index i, Index j) { return i < 32 ? detail::RandomSign{0}(i, j) : 0; }));

@@ -1,4 +1,5 @@
 // The accuracy promise of `fast`: on momenta from training, and against a search for bad inputs.
+#include "on_gpu.hpp"
 #include "search/climb.hpp"
 #include "support/views.hpp"
 
@@ -69,7 +70,7 @@ struct Student {
 };
 
 TEST_CASE("on momenta from training, fast has at most a fifth of PyTorch's error") {
-  int deflated = 0;
+  int deflated = 0, in_batches = 0;
   for (const auto& training : {std::pair(0.25, 3), {0.25, 30}, {1.0, 3}, {1.0, 30}}) {
     const double falling = training.first;
     const int steps = training.second;
@@ -84,10 +85,16 @@ TEST_CASE("on momenta from training, fast has at most a fifth of PyTorch's error
       const Dense input = dense(momentum), exact = exact_ns(input);
       INFO("layer ", i, " after ", steps, " steps, with variances like k^-", falling);
       deflated += int{orthogonalize(Exec{}, momentum, momentum).saved_steps > 0};
-      CHECK(error(dense(momentum), exact) <= error(pytorch_ns(input), exact) / 5);
+      const double allowed = error(pytorch_ns(input), exact) / 5;
+      CHECK(error(dense(momentum), exact) <= allowed);
+      if (std::min(input.rows, input.cols) < 256) continue;
+      const Orthogonalized on_gpu = deflated_on_gpu(input);
+      in_batches += int{on_gpu.taken.saved_steps > 0};
+      if (on_gpu.taken.saved_steps > 0) CHECK(error(on_gpu.result, exact) <= allowed);
     }
   }
   CHECK(deflated >= (on_cpu ? 4 : 0));  // or this would say nothing about deflation
+  CHECK(in_batches >= 2);
 }
 
 TEST_CASE("ones with a doubled row and a raised diagonal do not overshoot") {

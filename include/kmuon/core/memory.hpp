@@ -106,9 +106,15 @@ class Table : MoveOnly {
 
   /// Waits for the kernels that fill it.
   void download(const ExecSpace& exec) {
-    if constexpr (Mirrored) Kokkos::deep_copy(exec, host_, device_);
-    wait_for(exec);
-    state_ = State::unset;
+    download(exec, [&] { wait_for(exec); });
+  }
+  /// wait() returns once all that was queued before its call is done.
+  template <class Wait>
+  void download([[maybe_unused]] const ExecSpace& exec, const Wait& wait) {
+    if constexpr (Mirrored) Kokkos::deep_copy(exec, pinned_, device_);
+    wait();
+    if (Mirrored && bytes() > 0) std::memcpy(host_.data(), pinned_.data(), bytes());
+    state_ = State::arrived;
   }
 
  private:

@@ -3,11 +3,10 @@
 // The limits here are measured on momenta from training; run `./dev search` after a change.
 #pragma once
 
-#include <numbers>
-
+#include <kmuon/ns/eigenvalue_bound.hpp>
 #include <kmuon/ns/options.hpp>
 #include <kmuon/ns/probe.hpp>
-#include <kmuon/ns/short_schedule.hpp>
+#include <kmuon/ns/ritz_values.hpp>
 
 namespace kmuon::detail {
 
@@ -18,7 +17,7 @@ struct Unchanged {
   }
 };
 
-/// For one matrix. `Exact` has the scratch of `Engine`, and multiplies in fp32 or fp64.
+/// For one matrix on a CPU. `Exact` has the scratch of `Engine`, and multiplies in fp32 or fp64.
 template <AnyEngine Engine, AnyEngine Exact>
 class Deflater {
  public:
@@ -33,7 +32,8 @@ class Deflater {
         steps_(steps),
         ranks_(ranks),
         memory_(memory),
-        pairs_(exact, memory, ranks) {}
+        pairs_(exact, memory, ranks),
+        ritz_(steps) {}
 
   /// Whether R has pairs that save a step. It changes nothing of the caller's.
   bool find_pairs(const MatrixFor<Engine>& x, const MatrixFor<Engine, Structure::symmetric>& r) {
@@ -41,26 +41,26 @@ class Deflater {
     constexpr double least_rest = 1e-3;
     const auto wide = widened(r);
     pairs_.start(wide);
-    residuals_ = pairs_.sweep(wide, first_sweeps);
+    sweep(wide, first_sweeps);
     // A sweep costs far less than a step, so go on while the next few pairs would save one.
     for (int round = 0; round < later_rounds; ++round) {
-      if (steps_for(bound_after(settled())) <=
-          steps_for(margin * pairs_.sigma(pairs_.size() * 3 / 4)))
+      if (steps_for(ritz_.bound_after(ritz_.settled())) <=
+          steps_for(RitzValues::margin * pairs_.sigma(pairs_.size() * 3 / 4)))
         break;
-      residuals_ = pairs_.sweep(wide, 1);
+      sweep(wide, 1);
     }
-    Index k = settled();
-    const int steps = steps_for(bound_after(k));
+    Index k = ritz_.settled();
+    const int steps = steps_for(ritz_.bound_after(k));
     // A residual goes into the result, so a pair that has much of one must earn its place.
-    while (k > 0 && !is_within(small_residual, k - 1) && steps_for(bound_after(k - 1)) == steps)
+    while (k > 0 && !ritz_.is_within(small_residual, k - 1) &&
+           steps_for(ritz_.bound_after(k - 1)) == steps)
       --k;
-    bound_ = bound_after(k);
+    bound_ = ritz_.bound_after(k);
     double rest = engine_.value(trace(r));
     for (Index i = 0; i < k; ++i) rest -= pairs_.value(i);
     // Otherwise one run amplifies the rounding of X 485 times, which a small result cannot bear.
     shrinks_x_ = is_narrow || rest < least_rest;
-    if constexpr (std::is_same_v<typename Engine::value_type, float> &&
-                  decltype(Engine::executor)::processor == Processor::cpu) {
+    if constexpr (std::is_same_v<typename Engine::value_type, float>) {
       shrinks_x_ = shrinks_x_ || (engine_.gemm.precision == Precision::int16 && !has_few_ties(r)) ||
                    !has_enough_columns(x, Placement(ranks_));
     }
@@ -79,11 +79,7 @@ class Deflater {
     const ShortSchedule schedule = begin_run(g);
     const std::span steps = schedule.steps();
     if (steps.empty()) return {};
-    for (const Step& step : steps) {
-      const bool is_first = &step == &steps.front(), is_last = &step == &steps.back();
-      if (!is_first) begin_step(engine_, g, step, is_last);
-      finish_step(engine_, g, step, is_first, is_last);
-    }
+    finish_run(engine_, g, steps);
     if (shrinks_x_) {
       engine_.assign(x, g.q * y);
     } else if constexpr (!is_narrow) {
@@ -110,25 +106,15 @@ class Deflater {
   }
 
  private:
-  static constexpr double largest_residual = 0.02, small_residual = 0.003;  // over the eigenvalue
-  static constexpr double margin = 1.05;  // by which a Ritz value may fall short
+  static constexpr double small_residual = 0.003;  // over the eigenvalue
 
-  /// Twice the singular value that the steps' slope at 0 would bring to 1.
-  [[nodiscard]] double least_bound() const { return lesser(2e-9 / image(steps_, 1e-9), 1.0); }
-  [[nodiscard]] bool is_within(double share, Index i) const {
-    return pairs_.sigma(i) > least_bound() / 2 && residuals_.at[i] < share * pairs_.value(i);
+  void sweep(const MatrixFor<Exact, Structure::symmetric>& r, int times) {
+    const Column<Real> residuals = pairs_.sweep(r, times);
+    ritz_.set(pairs_.size(), pairs_.values().at, residuals.at);
   }
-  [[nodiscard]] Index settled() const {
-    Index k = 0;
-    while (k + 1 < pairs_.size() && is_within(largest_residual, k)) ++k;
-    return k;
-  }
-  /// An estimate of the largest singular value beside the first k.
-  [[nodiscard]] double bound_after(Index k) const {
-    return greater(margin * std::sqrt(std::abs(pairs_.value(k) + residuals_.at[k])), least_bound());
-  }
+
   [[nodiscard]] int steps_for(double bound) const {
-    bound = greater(bound, least_bound());
+    bound = greater(bound, ritz_.least_bound());
     const int steps = ShortSchedule(steps_, bound, bound).size();
     return steps == 0 ? max_steps : steps;
   }
@@ -174,28 +160,14 @@ class Deflater {
   /// Begins the first step of a schedule that is right for every singular value left in R, if there
   /// is one. The bound is only an estimate, until that step's products prove another.
   [[nodiscard]] ShortSchedule begin_run(const GramMatrices<Engine>& g) const {
-    constexpr double largest_error = 0.03;  // of a singular value that may lie above the estimate
     const ShortSchedule likely(steps_, bound_, bound_);
     begin_step(engine_, g, likely.steps().front(), false);
-    const double proven = bound_ * std::sqrt(eigenvalue_bound(g, likely.steps().front()));
-    if (likely.error(proven) <= largest_error) return likely;
+    form_chebyshev(engine_, g, likely.steps().front());
+    const double proven = bound_ * proven_bound(pairs_.agreed_norm(engine_, g.q));
+    if (likely.serves(proven)) return likely;
     const ShortSchedule safe(steps_, proven, bound_, most_steps());
     if (safe.size() > 0) begin_step(engine_, g, safe.steps().front(), false);
     return safe;
-  }
-
-  /// No eigenvalue λ of R has p(λ) above ‖p(R)‖, for any p. This one is Chebyshev's cubic, moved so
-  /// that p(0) = 0 and p(1) = 1: it is small up to 1, and grows as fast as can be beyond.
-  [[nodiscard]] double eigenvalue_bound(const GramMatrices<Engine>& g, const Step& step) const {
-    constexpr double root = std::numbers::sqrt3 / 2, width = 1 + root;
-    constexpr double linear = 6 * width, quadratic = -12 * root * width * width,
-                     cubic = 4 * width * width * width;
-    // Z is bR + cR², and T is aR + bR² + cR³.
-    const auto [a, b, c] = step.coefficients;
-    const double of_t = cubic / c, of_z = (quadratic - of_t * b) / c;
-    engine_.assign(g.q, (linear - of_t * a - of_z * b) * g.r + of_z * g.z + of_t * g.t);
-    const double norm = pairs_.agreed_norm(engine_, g.q);
-    return (std::cosh(std::acosh(greater(norm, 1.0)) / 3) + root) / width;
   }
 
   const Engine& engine_;
@@ -204,7 +176,7 @@ class Deflater {
   Collectives* ranks_;
   const DeflationMemory<Real>& memory_;
   LeadingPairs<Exact> pairs_;
-  Column<Real> residuals_{};
+  RitzValues ritz_;
   double bound_ = 1;  // on the singular values beside the pairs
   bool shrinks_x_ = false;
 };

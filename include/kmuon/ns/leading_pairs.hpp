@@ -95,6 +95,7 @@ class LeadingPairs {
   }
 
   [[nodiscard]] Index size() const { return v_.rows(); }
+  [[nodiscard]] const Column<T>& values() const { return values_; }
   [[nodiscard]] double value(Index i) const { return values_.at[i]; }
   [[nodiscard]] double sigma(Index i) const { return std::sqrt(greater(value(i), 0.0)); }
   [[nodiscard]] const General& vectors() const { return v_; }

@@ -27,6 +27,7 @@ struct BatchPlan {
   struct Memory {
     Workspace polar;
     FunctionWorkspace function{};
+    ThinWorkspace thin{};
     Index bytes = 0;  // the engines' scratch follows them
   };
   /// For `count` matrices. With a null `start`, only the bytes count.
@@ -35,9 +36,6 @@ struct BatchPlan {
   [[nodiscard]] std::array<ProductShape, 2> polar_products(Index count) const;
   [[nodiscard]] std::array<ProductShape, 3> deflation_products() const;
   [[nodiscard]] std::vector<ProductShape> function_products(Index count) const;
-
-  /// Whether the host decides by each matrix's values, which so takes a batch of its own.
-  [[nodiscard]] bool is_alone() const { return problem.reads_values() || choice.may_deflate; }
 
   /// That of the iteration's matrices.
   [[nodiscard]] ScalarType stored_type() const {
@@ -56,7 +54,9 @@ struct BatchPlan {
   Index lanes = 1;          // a batch of 2 up to so many is interleaved, and needs no such zeros
   bool in_teams = false;    // each matrix iterates inside one team of a GPU
   bool has_smaller_matrices = false;  // than its slice, which zeros fill up
-  double flops;                       // for one matrix
+  bool is_alone = false;   // the host decides by each matrix's values, in a batch of its own
+  double batch_bound = 0;  // what a GPU's deflation fits its schedule to; 0 if it does not deflate
+  double flops;            // for one matrix
 };
 
 class LocalPlan {

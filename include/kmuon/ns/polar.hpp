@@ -16,6 +16,7 @@ struct PolarOptions {
   bool aol = false;
   bool may_deflate = false;
   double least_entry = 0;  // of a product, in its precision
+  bool has_gram = false;   // R is X·Xᵀ already
 };
 
 template <AnyEngine Engine>
@@ -34,6 +35,10 @@ bool has_converged(const Engine& engine, const PolarMatrices<Engine>& m, double 
   return in_full_precision(engine).value(frobenius_norm(m.column)) <
          tolerance * std::sqrt(m.x.rows());
 }
+
+template <class Engine>
+concept DeflatesOneByOne =
+    RunsBlocks<decltype(Engine::executor)> && !Complex<typename Engine::value_type>;
 
 /// Nothing if deflation would save no step, and R is as before. No steps if it has failed a check.
 template <AnyEngine Engine>
@@ -57,13 +62,15 @@ Taken polar(const Engine& engine, PolarMatrices<Engine>& m, const PolarOptions& 
   [[maybe_unused]] bool may_deflate = options.may_deflate;
   Taken taken;
   while (taken.steps < options.step_count) {
-    GramMatrices<Engine> g = m.gram.first(placement.form_gram(engine, m.gram.r, m.x));
+    const bool has_gram = options.has_gram && taken.steps == 0;
+    GramMatrices<Engine> g =
+        has_gram ? m.gram : m.gram.first(placement.form_gram(engine, m.gram.r, m.x));
     if constexpr (HostEngine<Engine>) {
       if (options.aol && taken.steps == 0)
         scale_by_aol(engine, m.x, g.r, m.column, options.least_entry, options.eps);
       if (options.tolerance > 0 && has_converged(engine, m, options.tolerance)) break;
     }
-    if constexpr (HostEngine<Engine> && !Complex<typename Engine::value_type>) {
+    if constexpr (DeflatesOneByOne<Engine>) {
       if (std::exchange(may_deflate, false)) {
         const std::optional<Taken> deflated = deflate(engine, m, options, ranks);
         if (deflated && deflated->steps > 0) return *deflated;

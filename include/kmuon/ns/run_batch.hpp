@@ -1,6 +1,7 @@
 // A batch's way: load, Newton–Schulz, the rule's function, store.
 #pragma once
 
+#include <kmuon/ns/batch_deflation.hpp>
 #include <kmuon/ns/function.hpp>
 #include <kmuon/ns/normalize.hpp>
 
@@ -60,10 +61,17 @@ Index bytes_for(const BatchPlan& plan, Index count, int threads) {
   if (plan.problem.work->polar)
     make_room(plan.choice.engine, plan.choice.precision, plan.stored_type(),
               plan.polar_products(count));
-  if (plan.choice.may_deflate) {
+  if (plan.options.may_deflate) {
     const ScalarType full = arithmetic_type(plan.stored_type());
     make_room(plan.choice.engine, is_wide(full) ? Precision::fp64 : Precision::fp32, full,
               plan.deflation_products());
+  }
+  if (plan.batch_bound > 0) {
+    const ScalarType full = arithmetic_type(plan.stored_type());
+    const Slab v = plan.lay_out(1).thin.v;
+    make_room(plan.choice.engine, is_wide(full) ? Precision::fp64 : Precision::fp32, full,
+              std::array<ProductShape, 2>{
+                  {{count, v.rows, v.rows, v.columns}, {count, v.rows, v.columns, v.rows}}});
   }
   if (plan.problem.work->function)
     make_room(plan.function_engine, plan.function_precision, storage_type(plan.function_precision),
@@ -81,9 +89,10 @@ struct BatchRun {
   Index clock;
   Collectives* ranks;
   Lookahead* ahead = nullptr;
+  DeflationNotes<Executor>* notes = nullptr;  // if a GPU may deflate
 
   Taken run(Index count, std::span<std::byte> memory) const {
-    const auto [w, f, bytes] = plan.lay_out(count, memory.data());
+    const auto [w, f, thin, bytes] = plan.lay_out(count, memory.data());
     if (w.x.rows != w.chunks.rows || w.x.columns != w.chunks.columns || count < w.lanes)
       fill_with_zeros(executor, w.x.data, w.y.data - w.x.data);
     if (plan.has_smaller_matrices)
@@ -92,7 +101,7 @@ struct BatchRun {
     kernels.load(executor, w.tasks(), {batch, w.chunks, w.input, w.sums});
     Slab result = w.x;
     Taken taken;
-    if (plan.problem.work->polar) taken = orthogonalize(w, memory.data() + bytes, result);
+    if (plan.problem.work->polar) taken = orthogonalize(w, thin, memory.data() + bytes, result);
     if (plan.problem.work->function)
       result = apply_function(f, count, memory.subspan(bytes), result);
     kernels.store(executor, w.tasks(), {batch, w.chunks, result});
@@ -100,7 +109,8 @@ struct BatchRun {
   }
 
  private:
-  Taken orthogonalize(const Workspace& w, std::byte* scratch, Slab& result) const {
+  Taken orthogonalize(const Workspace& w, [[maybe_unused]] const ThinWorkspace& thin,
+                      std::byte* scratch, Slab& result) const {
     PolarOptions options = plan.options;
     options.steps = steps + plan.first_step;
     if constexpr (Executor::processor == Processor::gpu) {
@@ -119,6 +129,13 @@ struct BatchRun {
       using Engine = ChosenEngine<Executor, T>;
       const Engine engine{
           executor, {plan.choice.engine, plan.choice.precision}, {scratch, {}, ahead}};
+      if constexpr (Executor::processor == Processor::gpu && !Complex<T>) {
+        if (plan.batch_bound > 0) {
+          result = BatchDeflater<Engine>(engine, w, thin, *notes, options, plan.batch_bound, ranks)
+                       .run();
+          return Taken{};
+        }
+      }
       const auto stacked = [&](const Slab& slab) {
         return operand_in(slab.as<MatrixFor<Engine>>(0, w.lanes));
       };

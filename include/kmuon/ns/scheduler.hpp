@@ -43,8 +43,11 @@ class Scheduler {
     std::byte* stage;
     Collectives* ranks;
     Lookahead* ahead = nullptr;
+    DeflationNotes<Executor>* notes = nullptr;
   };
 
+  /// As few batches of each kind as fit, and those of like size.
+  void size_batches();
   void run_batch(const Call& call, const Executor& executor, std::span<const Entry> entries,
                  const Entry* on_device, std::span<std::byte> memory) const;
   /// How many of the first entries can be one batch.
@@ -61,6 +64,7 @@ class Scheduler {
   LocalPlan plan_;
   TableFor<Entry, Executor> entries_;  // the shared ones that are active
   TableFor<Step, Executor> steps_;
+  DeflationNotes<Executor> notes_;
   std::vector<Index> batch_sizes_;        // by kind
   std::vector<WorkSharingGroup> groups_;  // by thread
   bool looks_ahead_ = false;
@@ -80,16 +84,7 @@ Scheduler<Executor>::Scheduler(const ExecSpace& exec, LocalPlan plan)
   steps_ = {"kmuon::ns::steps", std::ssize(plan_.steps)};
   for (Index i = 0; i < std::ssize(plan_.steps); ++i) steps_[i] = plan_.steps[i];
   steps_.upload(exec_);
-  const Index batch_bytes = Executor(exec).batch_bytes();
-  for (const Entry& entry : plan_.shared) {
-    const BatchPlan& kind = plan_.kinds[entry.kind];
-    Index& size = batch_sizes_[entry.kind];
-    const Index bytes = bytes_for<Executor>(kind, size + 1, threads_);
-    const bool is_full = kind.is_alone() || bytes > batch_bytes;
-    if (size > 0 && is_full && !plan_.is_sliced()) continue;
-    ++size;
-    workspace_bytes_ = std::max(workspace_bytes_, bytes);
-  }
+  size_batches();
   // Measured. While a cache holds all weights, gradients and state, prefetching only costs.
   constexpr Index most_cached_elements = Index{2} << 20;
   Index elements = 0;
@@ -108,9 +103,29 @@ Scheduler<Executor>::Scheduler(const ExecSpace& exec, LocalPlan plan)
 }
 
 template <class Executor>
+void Scheduler<Executor>::size_batches() {
+  const Index room = Executor(exec_).batch_bytes();
+  Index most_deflated = 0;
+  for (const Entry& entry : plan_.shared) ++batch_sizes_[entry.kind];
+  for (std::size_t i = 0; i < plan_.kinds.size(); ++i) {
+    const BatchPlan& kind = plan_.kinds[i];
+    const auto bytes = [&](Index size) { return bytes_for<Executor>(kind, size, threads_); };
+    const Index count = batch_sizes_[i];
+    if (count == 0) continue;
+    Index most = plan_.is_sliced() ? count : 1;
+    while (most < count && !kind.is_alone && bytes(most + 1) <= room) ++most;
+    batch_sizes_[i] = ceil_div(count, ceil_div(count, most));
+    for (Index size = 1; size <= batch_sizes_[i]; ++size)  // an interleaved one may take the most
+      workspace_bytes_ = std::max(workspace_bytes_, bytes(size));
+    if (kind.batch_bound > 0) most_deflated = std::max(most_deflated, batch_sizes_[i]);
+  }
+  if (most_deflated > 0) notes_ = DeflationNotes<Executor>(most_deflated);
+}
+
+template <class Executor>
 void Scheduler<Executor>::run(Slots<Executor>& slots, std::byte* workspace, std::byte* stage,
                               Collectives* ranks) {
-  run_shared({slots, workspace, stage, ranks});
+  run_shared({slots, workspace, stage, ranks, nullptr, &notes_});
   run_solo({slots, workspace, stage, ranks});
 }
 
@@ -126,10 +141,12 @@ void Scheduler<Executor>::run_batch(const Call& call, const Executor& executor,
                                  {call.slots.table.on_device(), on_device, call.stage},
                                  call.slots.table[entries[0].slot].clock,
                                  call.ranks,
-                                 call.ahead};
-  const Taken taken = batch.run(std::ssize(entries), memory);
-  if (kind.options.tolerance == 0 && !kind.options.may_deflate) return;
+                                 call.ahead,
+                                 call.notes};
+  const Taken of_all = batch.run(std::ssize(entries), memory);
+  if (kind.options.tolerance == 0 && !kind.choice.may_deflate) return;
   for (const Entry& entry : entries) {
+    const Taken taken = kind.batch_bound > 0 ? call.notes->taken[&entry - entries.data()] : of_all;
     Kokkos::atomic_fetch_max(&call.slots.taken[entry.slot].steps, taken.steps);
     Kokkos::atomic_fetch_max(&call.slots.taken[entry.slot].runs, taken.runs);
     Kokkos::atomic_fetch_max(&call.slots.taken[entry.slot].pairs, taken.pairs);

@@ -23,6 +23,11 @@ class ShortSchedule {
   [[nodiscard]] int size() const { return size_; }
   /// The most that it moves the image of a singular value up to `bound`.
   [[nodiscard]] double error(double bound) const;
+  /// Whether singular values up to `bound` may be left to it, though it was fitted to less.
+  [[nodiscard]] bool serves(double bound) const { return error(bound) <= 0.03; }
+
+  /// The largest bound that has a schedule of at most so many steps, or 0.
+  static double widest_bound(std::span<const Step> whole, int most);
 
  private:
   std::span<const Step> whole_;
@@ -30,6 +35,16 @@ class ShortSchedule {
   std::array<Step, most_steps> steps_{};
   int size_ = 0;
 };
+
+/// Takes the steps of a run whose first one has begun, and leaves their product in Q.
+template <AnyEngine Engine>
+void finish_run(const Engine& engine, GramMatrices<Engine>& g, std::span<const Step> steps) {
+  for (const Step& step : steps) {
+    const bool is_first = &step == &steps.front(), is_last = &step == &steps.back();
+    if (!is_first) begin_step(engine, g, step, is_last);
+    finish_step(engine, g, step, is_first, is_last);
+  }
+}
 
 /// Replaces each singular value by one that is at most `bound`, and has the same image. Returns
 /// false if one of them has none.

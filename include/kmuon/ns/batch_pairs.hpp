@@ -1,0 +1,88 @@
+// The leading eigenpairs of a batch of Gram matrices, by a fixed number of sweeps that never ask
+// the host. Products with R and X are in those matrices' type, and all others in fp32 or fp64.
+#pragma once
+
+#include <kmuon/kernels/portable/small_factorizations.hpp>
+#include <kmuon/ns/workspace.hpp>
+
+namespace kmuon::detail {
+
+template <AnyEngine Engine>
+class BatchPairs {
+ public:
+  using Exact = decltype(in_full_precision(std::declval<Engine>()));
+  using Real = typename Exact::value_type;
+  using Full = MatrixFor<Exact>;
+
+  BatchPairs(const Engine& engine, const ThinWorkspace& thin, Index count)
+      : engine_(engine), exact_(in_full_precision(engine)), t_(thin), count_(count) {}
+
+  /// `values` and `residuals` are columns. All ranks get the first one's vectors.
+  void find(const MatrixFor<Engine, Structure::symmetric>& r, const Full& values,
+            const Full& residuals, Collectives* ranks) const {
+    constexpr int sweeps = 4;
+    constexpr double lift = 1024;  // keeps V·R above fp16's subnormal numbers
+    const auto multiply = [&](double factor, const MatrixFor<Engine>& rows) {
+      engine_.assign(narrow(t_.narrow_w), factor * rows * r);
+      convert(t_.narrow_w, t_.w);
+    };
+    const Full v = full(t_.v), w = full(t_.w), spare = full(t_.spare);
+    const Full square = full(t_.square), combination = full(t_.combination);
+
+    fill(engine_, narrow(t_.narrow_v)[0], RandomSign{0});
+    multiply(lift / std::sqrt(r.rows()), narrow(t_.narrow_v)[0]);
+    for (int i = 0; i < sweeps; ++i) {
+      exact_.assign(square, w * transposed(w));
+      engine_.executor.for_each(
+          count_, InvertCholesky<Real>{operand_in(square).as_const(), operand_in(combination)});
+      exact_.assign(v, combination * w);
+      convert(t_.v, t_.narrow_v);
+      multiply(lift, narrow(t_.narrow_v));
+    }
+
+    // In the lower triangle, each entry has the rounding of the smaller of its two rows of W.
+    exact_.assign(square, w * transposed(v) / lift);
+    engine_.executor.for_each(count_, Jacobi<Real>{operand_in(square).as_const(),
+                                                   operand_in(combination), operand_in(values)});
+    exact_.assign(spare, combination * w / lift);
+    exact_.assign(w, combination * v);  // from here on, W holds the Ritz vectors
+    exact_.assign(residuals, row_norms(spare - diagonal(values) * w));
+    if (ranks != nullptr) ranks->broadcast(operand_in(w).tensor());
+  }
+
+  /// Forms V·X, which `shrink` needs.
+  void project(const MatrixFor<Engine>& x) const {
+    convert(t_.w, t_.narrow_w);
+    engine_.assign(narrow(t_.top), narrow(t_.narrow_w) * x);
+  }
+
+  /// Forms diag(shares)·V, which `shrink` needs.
+  void weigh(const Full& shares) const {
+    exact_.assign(full(t_.v), diagonal(shares) * full(t_.w));
+    convert(t_.v, t_.narrow_v);
+  }
+
+  /// X ← scale·X − Vᵀ·diag(shares)·V·X, for the batch's matrices from `first` on.
+  void shrink(const MatrixFor<Engine>& x, Index first, double scale) const {
+    using Narrow = MatrixFor<Engine>;
+    engine_.assign(x, scale * x - transposed(t_.narrow_v.as<Narrow>(first, x.batch())) *
+                                      t_.top.as<Narrow>(first, x.batch()));
+  }
+
+ private:
+  [[nodiscard]] Full full(const Slab& slab) const { return slab.as<Full>(0, count_); }
+  [[nodiscard]] MatrixFor<Engine> narrow(const Slab& slab) const {
+    return slab.as<MatrixFor<Engine>>(0, count_);
+  }
+  void convert(const Slab& from, const Slab& to) const {
+    if (from.data != to.data)
+      copy_matrices(engine_.executor, count_, {from.rows, from.columns}, from, to);
+  }
+
+  const Engine& engine_;
+  Exact exact_;
+  const ThinWorkspace& t_;
+  Index count_;
+};
+
+}  // namespace kmuon::detail

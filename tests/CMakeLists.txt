@@ -140,6 +140,7 @@ if(CMAKE_Fortran_COMPILER_LOADED)
 endif()
 add_example_test(complex_fortran 1 "the phase is kept")
 
+add_python_test(dry_run bench/test_dry_run.py kmuon_bench)
 add_python_test(sweep sweep/test_sweep.py septic_sweep)
 
 set(snippets ${CMAKE_CURRENT_BINARY_DIR}/snippets.cxx)

@@ -79,7 +79,12 @@ int dry_run(int argc, const char* const* argv) {
                "kmuon_bench --dry-run");
   Rates rates;
   const auto rate = [&](const char* flag, double& value, const char* help, double least) {
-    app.add_option(flag, value, help)->check(CLI::Range(least, 1e9))->capture_default_str();
+    const auto set = [=, &value](double given) {
+      detail::require(given >= least && given <= 1e9, flag, " is ", given, "; expected ", least,
+                      " to 1e9");
+      value = given;
+    };
+    app.add_option_function<double>(flag, set, help)->default_str(detail::concat(value));
   };
   rate("--tflops", rates.narrow_tflops, "Tflop/s in 16-bit products", 1e-3);
   rate("--wide-tflops", rates.wide_tflops, "Tflop/s in fp32 products", 1e-3);

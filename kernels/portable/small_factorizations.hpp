@@ -12,8 +12,8 @@ inline constexpr int largest_small_side = 64;
 
 using SmallSquare = float[largest_small_side][largest_small_side + 1];
 
-/// Of G = W·Wᵀ, the triangle whose product with W has orthonormal rows. A row that depends on those
-/// before it gets a norm below 1.
+/// Of G = W·Wᵀ, the triangle whose product with W has orthonormal rows. A row whose pivot is too
+/// small becomes zeros. The pivots are those of W with rows of norm 1.
 template <class T>
 struct InvertCholesky {
   static constexpr const char* label = "kmuon::algebra::invert_cholesky";
@@ -25,10 +25,11 @@ struct InvertCholesky {
 
   Operand<const T> of;
   Operand<T> result;
+  float shift;  // the least that a pivot then is; the rows are orthogonal only to about this
+  float least_pivot;
 
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team, Index matrix, Shared& s) const {
-    constexpr float shift = 3e-5F;  // above the rounding of G, which so stays positive definite
     const auto n = static_cast<int>(of.rows);
     team.for_each(n, [&](Index i) {
       s.scales[i] = of(matrix, i, i) > FLT_MIN ? 1 / std::sqrt(of(matrix, i, i)) : 0;
@@ -41,7 +42,7 @@ struct InvertCholesky {
     });
     for (int k = 0; k < n; ++k) {
       team.barrier();
-      const float inverse_pivot = 1 / greater(s.rest[k][k], float{shift});
+      const float inverse_pivot = s.rest[k][k] < least_pivot ? 0 : 1 / s.rest[k][k];
       team.template for_grid<largest_small_side>(n - k - 1, n, [&](int below, int j) {
         SmallSquare& rows = j > k ? s.rest : s.inverse;
         const int i = k + 1 + below;
@@ -49,8 +50,9 @@ struct InvertCholesky {
       });
     }
     team.template for_grid<largest_small_side>(n, n, [&](int i, int j) {
+      const float pivot = s.rest[i][i];
       result(matrix, i, j) =
-          s.inverse[i][j] * s.scales[j] / std::sqrt(greater(s.rest[i][i], float{shift}));
+          pivot < least_pivot ? 0 : s.inverse[i][j] * s.scales[j] / std::sqrt(pivot);
     });
   }
 };

@@ -72,12 +72,15 @@ TEST_CASE("a group on sub-communicators holds replicas across them") {
 
 TEST_CASE("a step as a GPU takes it goes through the host") {
   const Communicator comm = world();
-  const Dense gradient = noise(40, 90, 1);
+  const Dense gradient = Svd(noise(40, 90, 1)).with([](Index k) { return std::pow(k + 1, -1.5); });
   const Partition partition = Partition::rows({40, 90});
-  for (const Strategy strategy : {Strategy::owner, Strategy::gram}) {
+  for (const auto& way : {std::pair(Strategy::owner, Deflation::off),
+                          {Strategy::owner, Deflation::on},
+                          {Strategy::gram, Deflation::off},
+                          {Strategy::gram, Deflation::on}}) {
     detail::Stepper<GpuExecutor> stepper(Exec{}, comm);
-    stepper.controls.distribution.strategy = strategy;
-    const AnyGroup group = stepper.add_group(Muon{.lr = 1});
+    stepper.controls.distribution.strategy = way.first;
+    const AnyGroup group = stepper.add_group(Muon{.lr = 1, .ns = {.deflation = way.second}});
     const Array own = Array({40, 90}).set(gradient.values).shard(partition, comm.place());
     const std::array weights{Array(own.ref.shape), Array(own.ref.shape), Array(own.ref.shape)};
     for (const Array& weight : weights) {

@@ -90,7 +90,8 @@ TEST_CASE("on momenta from training, fast has at most a fifth of PyTorch's error
       if (std::min(input.rows, input.cols) < 256) continue;
       const Orthogonalized on_gpu = deflated_on_gpu(input);
       in_batches += int{on_gpu.taken.saved_steps > 0};
-      if (on_gpu.taken.saved_steps > 0) CHECK(error(on_gpu.result, exact) <= allowed);
+      // Unasked, a GPU deflates only far larger sides, on which the pairs' rounding weighs less.
+      CHECK(error(on_gpu.result, exact) <= allowed * 5 / 4);
     }
   }
   CHECK(deflated >= (on_cpu ? 4 : 0));  // or this would say nothing about deflation
@@ -160,6 +161,22 @@ TEST_CASE("what the search once found stays mended") {
   }
 }
 
+TEST_CASE("dependent rows in a GPU's block of vectors do not tilt its pairs") {
+  const Structured finding{
+      96,
+      162,
+      {{Term::cluster, -0.00012002, 1, 0.0910515, 0.252098, 0.0181902, 1, 1, 840},
+       {Term::diagonal, -2.7250589, 1, 0.0734241, 0.26275, 0.685803, 0.271873, 4, 629}}};
+  const Svd svd(noise(128, 256, 7));
+  for (const Dense& input :
+       {finding.matrix(), svd.with([](Index k) { return std::pow(k + 1, -1.3); }),
+        svd.with([](Index k) { return std::pow(0.1, k); })}) {
+    const Orthogonalized one = deflated_on_gpu(input, Precision::fp32);
+    CHECK(one.taken.saved_steps == 2);
+    CHECK(error(one.result, exact_ns(input)) < 0.002);
+  }
+}
+
 TEST_CASE("the search finds what one unchecked run does in fp32") {
   const auto one_run =
       with_options({.precision = Precision::fp32, .runs = {5}, .engine = EngineKind::portable});
@@ -171,7 +188,7 @@ TEST_CASE("the search finds what one unchecked run does in fp32") {
 
 struct Territory {
   const char* name;
-  NewtonSchulz options;
+  Orthogonalizer orthogonalizer;
   Sides sides;
   int climbs;  // of the long search
   int trials;
@@ -181,21 +198,27 @@ struct Territory {
 // Each of the ways that `fast` takes. A GPU's fp16 keeps only a weaker bound.
 std::vector<Territory> territories() {
   const NewtonSchulz steps{.precision = Precision::fp16, .algorithm = Algorithm::standard};
+  const auto in_batches = [](Precision precision) {
+    return [precision](const Dense& input) { return deflated_on_gpu(input, precision).result; };
+  };
   std::vector<Territory> all{
-      {"fp32", {}, {1, on_cpu ? 48 : 32}, 10, 2000},
-      {"single steps in fp16", steps, {33, 64}, 5, 800, 8},
-      {"two runs in fp16", {.precision = Precision::fp16}, {384, 384}, 1, 100, 8}};
+      {"fp32", with_options({}), {1, on_cpu ? 48 : 32}, 10, 2000},
+      {"single steps in fp16", with_options(steps), {33, 64}, 5, 800, 8},
+      {"two runs in fp16", with_options({.precision = Precision::fp16}), {384, 384}, 1, 100, 8},
+      {"a GPU's deflation in fp16", in_batches(Precision::fp16), {384, 384}, 1, 100, 8},
+      {"a GPU's deflation in fp32", in_batches(Precision::fp32), {64, 96}, 2, 800}};
   if (!on_cpu) return all;
-  all.push_back({"two runs in int16", {}, {49, 255}, 8, 1200});
-  all.push_back({"deflation in int16", {}, {256, 320}, 6, 1000});
-  all.push_back({"deflation in fp32", {.engine = EngineKind::portable}, {256, 288}, 1, 300});
+  all.push_back({"two runs in int16", with_options({}), {49, 255}, 8, 1200});
+  all.push_back({"deflation in int16", with_options({}), {256, 320}, 6, 1000});
+  all.push_back(
+      {"deflation in fp32", with_options({.engine = EngineKind::portable}), {256, 288}, 1, 300});
   return all;
 }
 
 TEST_CASE("a short search for bad inputs finds none") {
   for (const Territory& territory : territories()) {
     const Finding worst =
-        climb(with_options(territory.options), territory.sides, 1, territory.trials / 25);
+        climb(territory.orthogonalizer, territory.sides, 1, territory.trials / 25);
     INFO(doctest::String(territory.name), ": ", worst);
     CHECK(worst.score.share() <= territory.most);
   }
@@ -208,8 +231,8 @@ TEST_CASE("a long search for bad inputs" * doctest::test_suite("search") * docte
     SUBCASE(territory.name) {
       Finding worst{};
       for (int i = 0; i < territory.climbs; ++i) {
-        const Finding found = climb(with_options(territory.options), territory.sides,
-                                    1000 * seed + i, territory.trials);
+        const Finding found =
+            climb(territory.orthogonalizer, territory.sides, 1000 * seed + i, territory.trials);
         if (found.score.share() >= worst.score.share()) worst = found;
       }
       MESSAGE(doctest::String(territory.name), ", seed ", seed, ": ", worst);

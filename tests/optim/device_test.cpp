@@ -18,16 +18,17 @@ struct DeviceModel {
 
   static Dense gradient_of(std::size_t i, Index rows, Index cols) { return noise(rows, cols, i); }
 
+  template <class View>
+  static detail::Borrowed borrowed(const View& view) {
+    return {detail::writable<Exec>(view), std::make_shared<View>(view)};
+  }
+
   template <class Settings>
   void add(const Settings& settings, int count, Index rows, Index cols) {
     add_to(stepper.add_group(settings), count, rows, cols);
   }
 
   void add_to(AnyGroup group, int count, Index rows, Index cols) {
-    const auto borrowed = [](const auto& view) {
-      return detail::Borrowed{detail::writable<Exec>(view),
-                              std::make_shared<std::decay_t<decltype(view)>>(view)};
-    };
     for (int i = 0; i < count; ++i) {
       const auto gradient = view_of(gradient_of(weights.size(), rows, cols));
       weights.push_back(view_of(Dense{rows, cols}));
@@ -102,11 +103,55 @@ TEST_CASE("similar small shapes share a batch, and zeros around them change noth
   }
 }
 
+// Every count has whole packs, a rest, or both, and an offset of 1 starts none on 16 bytes.
+template <class From, class To>
+void check_copies() {
+  constexpr Index size = 2100;
+  const Dense values = tabulate(1, size, [](Index, Index j) { return j % 251 - 125; });
+  const auto from = view_of<From>(values);
+  const Exec exec;
+  for (const Index count : {3, 16, 2051}) {
+    for (const Index offset : {0, 1, 8}) {
+      const auto to = view_of<To>(filled(1, size, 7));
+      const auto slab = [count](auto* data) {
+        return detail::Slab{reinterpret_cast<std::byte*>(data),
+                            detail::scalar_type<std::decay_t<decltype(*data)>>(), 1, count, count};
+      };
+      detail::copy_matrices(GpuExecutor(exec), 1, {1, count}, slab(from.data()),
+                            slab(to.data() + offset));
+      CHECK(dense(to) == tabulate(1, size, [&](Index, Index j) {
+              return j >= offset && j < offset + count ? values(0, j - offset) : 7;
+            }));
+    }
+  }
+}
+
+TEST_CASE_TEMPLATE("packs of 16 bytes convert between any types, and keep within their span", T,
+                   Float16, BFloat16, float, double) {
+  check_copies<T, Float16>();
+  check_copies<T, BFloat16>();
+  check_copies<T, float>();
+  check_copies<T, double>();
+}
+
 TEST_CASE("a step waits once") {
   NEEDS("a Kokkos that reports fences", detail::kokkos_version >= 30500)
   const Events events = steady_device_step(100);
   INFO(detail::joined(events.fences));
   CHECK(events.fences == std::vector<std::string>{"kmuon::wait"});
+}
+
+TEST_CASE("a batch that deflates waits twice more, and allocates nothing") {
+  DeviceModel model;
+  model.add(Muon{.ns = {.deflation = Deflation::on}}, 3, 40, 64);
+  for (std::size_t i = 0; i < 3; ++i) {
+    const auto gradient = view_of(noise(40, 4, i) * noise(4, 64, i + 3));
+    model.stepper.registry.set_gradient(model.parameters[i], DeviceModel::borrowed(gradient));
+  }
+  model.stepper.step();
+  const Index before = detail::host_waits;
+  CHECK(events_of([&] { model.stepper.step(); }).allocations.empty());
+  CHECK(detail::host_waits - before == 3);
 }
 
 TEST_CASE("views in memory that host and device share are used where they lie") {

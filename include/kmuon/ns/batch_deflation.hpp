@@ -29,7 +29,8 @@ class BatchDeflater {
  public:
   using Notes = DeflationNotes<decltype(Engine::executor)>;
 
-  /// The schedule is fitted up to `widest`. With `ranks`, the batch is one matrix.
+  /// `widest` is the largest bound that has a short schedule. With `ranks`, the batch is one
+  /// matrix.
   BatchDeflater(const Engine& engine, const Workspace& w, const ThinWorkspace& thin, Notes& notes,
                 const PolarOptions& options, double widest, Collectives* ranks)
       : engine_(engine),
@@ -40,7 +41,7 @@ class BatchDeflater {
         ranks_(ranks),
         block_(thin.v.rows),
         bound_(widest / room_for_proof),
-        schedule_(steps_, widest, bound_),
+        schedule_(steps_, (bound_ + widest) / 2, bound_),
         pairs_(engine, thin, w.count) {}
 
   /// Returns where the results are, and leaves what each matrix took in the notes.
@@ -80,6 +81,7 @@ class BatchDeflater {
   using Full = typename BatchPairs<Engine>::Full;
 
   // By so much the proven bound exceeds the true one, if thousands of singular values lie near it.
+  // The schedule is fitted to half of that room: it serves the rest, and has half of the error.
   static constexpr double room_for_proof = 1.25;
 
   [[nodiscard]] PolarMatrices<Engine> matrices(Index first, Index count) const {

@@ -32,10 +32,11 @@ class BatchPairs {
     fill(engine_, narrow(t_.narrow_v)[0], RandomSign{0});
     multiply(lift / std::sqrt(r.rows()), narrow(t_.narrow_v)[0]);
     for (int i = 0; i < sweeps; ++i) {
-      exact_.assign(square, w * transposed(w));
-      engine_.executor.for_each(
-          count_, InvertCholesky<Real>{operand_in(square).as_const(), operand_in(combination)});
-      exact_.assign(v, combination * w);
+      // A shift above fp32's rounding keeps every row. But it leaves weak rows leaning on strong
+      // ones, which would tilt the Ritz vectors. So a last pass has none, and drops such rows.
+      constexpr float shift = 3e-5F, least_kept = 0.01F;
+      orthonormalize(i + 1 < sweeps ? v : spare, w, shift, shift / 4);
+      if (i + 1 == sweeps) orthonormalize(v, spare, 0, least_kept);
       convert(t_.v, t_.narrow_v);
       multiply(lift, narrow(t_.narrow_v));
     }
@@ -70,6 +71,15 @@ class BatchPairs {
   }
 
  private:
+  void orthonormalize(const Full& to, const Full& from, float shift, float least_pivot) const {
+    const Full gram = full(t_.square), triangle = full(t_.combination);
+    exact_.assign(gram, from * transposed(from));
+    engine_.executor.for_each(
+        count_, InvertCholesky<Real>{operand_in(gram).as_const(), operand_in(triangle), shift,
+                                     least_pivot});
+    exact_.assign(to, triangle * from);
+  }
+
   [[nodiscard]] Full full(const Slab& slab) const { return slab.as<Full>(0, count_); }
   [[nodiscard]] MatrixFor<Engine> narrow(const Slab& slab) const {
     return slab.as<MatrixFor<Engine>>(0, count_);

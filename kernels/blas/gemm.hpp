@@ -70,7 +70,7 @@ struct Gemm {
     // triangle, the epilogue is one launch where the prefill and the mirror are two.
     const bool takes_terms = (!is_narrow || term != nullptr) &&
                              (!result.symmetric || result.rows >= 2 * Library::least_tile);
-    if (has_unit_stride(result) && (!is_narrow || Library::writes_16_bits) &&
+    if (can_be_written(result) && (!is_narrow || Library::writes_16_bits) &&
         (is_alone || takes_terms)) {
       if (!is_alone) prefill(executor, assignment, term);
       const double beta = term != nullptr ? term->coefficient : (is_alone ? 0 : 1);
@@ -180,6 +180,12 @@ struct Gemm {
   template <class U>
   static bool has_unit_stride(const Operand<U>& a) {
     return is_column_major(a) || is_column_major(a.transposed());
+  }
+
+  // oneMKL refuses results whose matrices interleave.
+  static bool can_be_written(const Operand<T>& c) {
+    const Index extent = is_column_major(c) ? c.cols * c.col_stride : c.rows * c.row_stride;
+    return has_unit_stride(c) && (c.batch == 1 || c.batch_stride >= extent);
   }
 
   template <class Executor>

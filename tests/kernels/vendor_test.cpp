@@ -71,6 +71,16 @@ TEST_CASE("a 16-bit result of several terms is rounded once, from fp32 sums") {
   CHECK(calls[0].c.type == ScalarType::fp32);
 }
 
+TEST_CASE("a vendor does not write a result whose matrices interleave") {
+  const HalfStack x("x", 3, 40, 16), rows_first("y", 40, 3, 40);
+  detail::Assignment<Float16> assignment{{rows_first.data(), 3, 40, 40, 40, 120, 1}};
+  const auto factor = detail::operand_in(general(x)).as_const();
+  assignment.sum.product = {1, factor, factor.transposed()};
+  const auto calls = calls_of([&](const auto& engine) { engine.evaluate(assignment); });
+  REQUIRE(calls.size() == 1);
+  CHECK(calls[0].c.data != rows_first.data());
+}
+
 // Small whole numbers, so that every format has the exact answer.
 template <class T, class Layout>
 void check_triangles(const Subject<T>& subject, Index side, Index offset) {

@@ -89,7 +89,8 @@ TEST_CASE("every engine deflates in every precision, wide or tall") {
         options.deflation = Deflation::on;
         const Deflated one = deflated(input, options);
         CHECK(one.taken.saved_steps >= 2);
-        CHECK(one.error < 0.007 + plain_error);
+        // A GPU's pairs are in the precision of X, and a CPU's in at least fp32.
+        CHECK(one.error < 0.007 + (detail::runs_on_host<Exec> ? 1 : 2) * plain_error);
       }
     }
   }

@@ -37,7 +37,8 @@ void HostBlas::run(const detail::blas::Call& call) {
   REQUIRE((call.m > 0 && call.n > 0 && call.k > 0 && call.batch > 0));
   REQUIRE((a.type == b.type && (c.type == a.type || c.type == detail::arithmetic_type(a.type))));
   REQUIRE((!c.transposed && c.leading_dimension >= call.m &&
-           (call.batch == 1 || c.batch_stride > 0 || c.list != nullptr)));
+           (call.batch == 1 || c.batch_stride >= Index{c.leading_dimension} * call.n ||
+            c.list != nullptr)));
 
   const detail::blas::Scalars scalars(call);
   const auto alpha =

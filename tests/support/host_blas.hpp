@@ -6,7 +6,7 @@
 
 namespace kmuon::test {
 
-/// Stands in for cuBLAS and rocBLAS: it refuses what they refuse, and passes the rest, with the
+/// Stands in for the vendors: it refuses what one of them refuses, and passes the rest, with the
 /// very same transposes, leading dimensions and strides, to the host's dgemm.
 struct HostBlas {
   static constexpr Index least_tile = 256;

@@ -105,6 +105,10 @@ endif()
 add_library(kmuon_host_call OBJECT EXCLUDE_FROM_ALL portability/host_call.cxx)
 target_link_libraries(kmuon_host_call PRIVATE kmuon)
 
+add_library(kmuon_wide_kernels OBJECT EXCLUDE_FROM_ALL portability/wide_kernels.cxx)
+target_link_libraries(kmuon_wide_kernels PRIVATE kmuon)
+set_target_properties(kmuon_wide_kernels PROPERTIES UNITY_BUILD OFF)
+
 add_executable(kmuon_planted EXCLUDE_FROM_ALL portability/planted.cxx)
 target_link_libraries(kmuon_planted PRIVATE kmuon)
 

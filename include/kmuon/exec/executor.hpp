@@ -129,7 +129,8 @@ struct DeviceExecutor {
     std::size_t bytes = 0;
     if constexpr (UsesSharedMemory<Task>) bytes = sizeof(typename Task::Shared);
     const int size = runs_on_host<ExecSpace> ? lesser(exec->concurrency(), 4) : gpu_team_size;
-    using Policy = Kokkos::TeamPolicy<ExecSpace, Kokkos::LaunchBounds<gpu_team_size>>;
+    // Without a least number of teams, nvcc spills a few registers to fit in one more.
+    using Policy = Kokkos::TeamPolicy<ExecSpace, Kokkos::LaunchBounds<gpu_team_size, 1>>;
     constexpr Index largest_league = Index{1} << 22;  // HIP counts a launch's threads in 32 bits
     for (Index first = 0; first < count; first += largest_league) {
       Policy policy(*exec, static_cast<int>(lesser(count - first, largest_league)), size);

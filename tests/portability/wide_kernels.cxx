@@ -1,0 +1,20 @@
+// The elementwise kernels of a step, for wide_kernels.py to read their compiled code.
+#include <kmuon/optim/adamw.hpp>
+#include <kmuon/optim/muon.hpp>
+#include <kmuon/optim/passes.hpp>
+
+namespace kmuon::detail {
+
+using Gpu = ExecutorFor<Kokkos::DefaultExecutionSpace>;
+
+template <class... Tasks>
+struct Kernels {
+  static void launch(const Gpu& gpu, const Tasks&... tasks) { (gpu.for_each(1, tasks), ...); }
+};
+
+template struct Kernels<SumSquares, PassWith<Load, MuonUpdate>, Normalize,
+                        PassWith<Store, MuonUpdate>, PassWith<UpdateElements, AdamWUpdate>,
+                        Epilogue<Float16, float, 64>, Mirror<Float16, 64>, CopyMatrices<Slab, Slab>,
+                        FillWithZeros>;
+
+}  // namespace kmuon::detail

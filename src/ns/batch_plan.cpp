@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cfloat>
 
-#include <kmuon/kernels/portable/small_factorizations.hpp>
 #include <kmuon/ns/local_plan.hpp>
+#include <kmuon/ns/small_factorizations.hpp>
 
 namespace kmuon::detail {
 namespace {

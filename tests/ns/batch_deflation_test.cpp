@@ -58,7 +58,7 @@ TEST_CASE("each matrix of a batch takes its own way, also after a failed proof o
       all = as_on_gpu(inputs,
                       {.precision = Precision::fp64, .runs = runs, .deflation = Deflation::on});
     });
-    CHECK(std::ranges::count(events.kernels, "kmuon::algebra::jacobi") == 1);
+    CHECK(std::ranges::count(events.kernels, "kmuon::ns::jacobi") == 1);
     // The residuals, and the proof's two for matrices 1 to 4 and for 6 to 7.
     CHECK(std::ranges::count(events.kernels, "kmuon::algebra::measure") == 1 + 2 * 2);
     for (std::size_t i = 0; i < cases.size(); ++i) {

@@ -2,7 +2,7 @@
 // the host. Products with R and X are in those matrices' type, and all others in fp32 or fp64.
 #pragma once
 
-#include <kmuon/kernels/portable/small_factorizations.hpp>
+#include <kmuon/ns/small_factorizations.hpp>
 #include <kmuon/ns/workspace.hpp>
 
 namespace kmuon::detail {

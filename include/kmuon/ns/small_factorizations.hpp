@@ -16,7 +16,7 @@ using SmallSquare = float[largest_small_side][largest_small_side + 1];
 /// small becomes zeros. The pivots are those of W with rows of norm 1.
 template <class T>
 struct InvertCholesky {
-  static constexpr const char* label = "kmuon::algebra::invert_cholesky";
+  static constexpr const char* label = "kmuon::ns::invert_cholesky";
 
   struct Shared {
     SmallSquare rest, inverse;
@@ -61,7 +61,7 @@ struct InvertCholesky {
 /// all rows at once, in pairs that meet as in a round-robin tournament.
 template <class T>
 struct Jacobi {
-  static constexpr const char* label = "kmuon::algebra::jacobi";
+  static constexpr const char* label = "kmuon::ns::jacobi";
 
   struct Rotation {
     int p, q;

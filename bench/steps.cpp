@@ -23,7 +23,9 @@ void time_step(benchmark::State& state, const std::vector<Matrices>& shapes,
       Choice choice = optimizer.choice(optimizer.add(
           group, detail::concat(&m - shapes.data(), ".", i), one(weights, i), one(gradients, i)));
       // The momentum is a multiple of the gradient here, and so takes the same runs.
-      if (choice.may_deflate) choice = orthogonalize(Exec{}, one(gradients, i), one(scratch, 0));
+      if (choice.may_deflate)
+        choice =
+            orthogonalize(Exec{}, one(gradients, i), one(scratch, 0), {.deflation = Deflation::on});
       flops[choice.precision] += detail::flops(choice, m.rows, m.cols);
     }
   }

@@ -80,13 +80,17 @@ Index ChosenGemm<Executor, T>::scratch_bytes(const ProductShape& shape, int work
 template <class Executor, class T>
 void ChosenGemm<Executor, T>::evaluate(const Executor& executor, const Assignment<T>& assignment,
                                        GemmScratch& scratch) const {
+  bool has_gemm = false;
   const auto action = [&](const auto& gemm) {
+    has_gemm = true;
     if constexpr (!requires { gemm.vectorizes_across_batches; }) {
       if (suits_one_thread(assignment)) return evaluate_by_threads(executor, assignment);
     }
     gemm.evaluate(executor, assignment, scratch);
   };
   with_gemm(action, Backends{});
+  if (!has_gemm)
+    throw Error(concat("the ", name_of(kind), " engine has no product for this executor"));
 }
 
 template <class Executor, class T>

@@ -25,7 +25,8 @@ inline Work of(const blas::Call& call, Index tiles_per_matrix) {
   };
   const double tiles_down = (std::sqrt(8 * product_of(tiles_per_matrix) + 1) - 1) / 2;
   const double share = call.c.list == nullptr ? 1 : tiles_down / product_of(tiles_per_matrix);
-  return {share * (bytes(call.a, call.m, call.k) + bytes(call.b, call.k, call.n)) +
+  const double a = bytes(call.a, call.m, call.k), b = bytes(call.b, call.k, call.n);
+  return {share * (call.a.data == call.b.data ? std::max(a, b) : a + b) +
               (call.beta == 0 ? 1 : 2) * bytes(call.c, call.m, call.n),
           product_of(2, call.batch, call.m, call.n, call.k), size_of(call.a.type) == 2};
 }
@@ -137,7 +138,7 @@ Work of(Index tasks, const Jacobi<T>& task) {
   constexpr int usual_sweeps = 6;
   const Index n = task.of.rows;
   return {product_of(2, tasks, n, n, sizeof(T)), product_of(9 * usual_sweeps, tasks, n, n, n),
-          false, product_of(usual_sweeps, n - 1)};
+          false, product_of(2, usual_sweeps, n - 1)};
 }
 
 /// Its matrices stay in a cache, and it multiplies whole tiles.

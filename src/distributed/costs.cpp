@@ -17,7 +17,7 @@ Costs::Costs(std::span<const ShardedProblem> problems, const PlanSettings& setti
     : problems_(problems), settings_(settings), model_(settings.costs()) {}
 
 Choice Costs::choice(const MatrixPlacement& matrix) const {
-  return problems_[matrix.problem].choice(settings_.processor);
+  return problems_[matrix.problem].sliced_choice(settings_.processor);
 }
 
 double Costs::travel_seconds(const MatrixPlacement& matrix, Index size, Index held) const {

@@ -74,7 +74,7 @@ BatchPlan::BatchPlan(const Problem& whole, const std::optional<Slice>& part, Pro
       first_step(std::ssize(steps)),
       flops(whole.likely_flops(processor)) {
   const std::optional<NewtonSchulz>& polar = problem.work->polar;
-  if (polar) choice = problem.choice(processor);
+  if (polar) choice = part ? problem.sliced_choice(processor) : problem.choice(processor);
   const bool wide = is_wide(problem.source) || choice.precision == Precision::fp64;
   function_precision = wide ? Precision::fp64 : Precision::fp32;
   if (!polar)

@@ -61,6 +61,14 @@ TEST_CASE("deflation is part of fast on large matrices, and can be switched off 
   CHECK(!may(255, {}));
   CHECK(!may(1024, {}, detail::Processor::gpu));
   CHECK(detail::choose({}, 2048, 2048, detail::Processor::gpu).may_deflate);
+  for (const Deflation deflation : {Deflation::automatic, Deflation::on}) {
+    const detail::Problem large{{2048, 2048, 0, 0, 2048, 2048, true},
+                                1,
+                                ScalarType::fp32,
+                                detail::polar_alone({.deflation = deflation})};
+    CHECK(large.sliced_choice(detail::Processor::cpu).may_deflate);
+    CHECK(large.sliced_choice(detail::Processor::gpu).may_deflate == (deflation == Deflation::on));
+  }
   CHECK(!may(256, {.deflation = Deflation::off}));
   CHECK(!may(256, {.precision = Precision::fp32}));
   CHECK(!may(256, {.algorithm = Algorithm::standard}));

@@ -93,6 +93,13 @@ struct Taken {
   }
 };
 
+/// The options, but a GPU deflates only if they say `on`.
+inline NewtonSchulz unasked_deflation_off(NewtonSchulz options, Processor processor) {
+  if (processor == Processor::gpu && options.deflation == Deflation::automatic)
+    options.deflation = Deflation::off;
+  return options;
+}
+
 /// Whether the host looks at each matrix's values, which then iterates alone and unpadded.
 inline bool reads_values(const NewtonSchulz& options) {
   return options.tolerance || (options.variant && parts_of(*options.variant).reads_values);

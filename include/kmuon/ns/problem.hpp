@@ -71,6 +71,11 @@ struct Problem {
   [[nodiscard]] Choice choice(Processor processor) const {
     return choose(*work->polar, block.rows, block.columns, processor, block.is_complex);
   }
+  /// Where all ranks share each matrix. Deflation would cost GPUs their batches there.
+  [[nodiscard]] Choice sliced_choice(Processor processor) const {
+    return choose(unasked_deflation_off(*work->polar, processor), block.rows, block.columns,
+                  processor, block.is_complex);
+  }
   /// How many real products a product of its matrices costs.
   [[nodiscard]] int real_products() const { return block.is_complex ? 4 : 1; }
   /// For one matrix.

@@ -60,7 +60,8 @@ add_library(kmuon
   src/io/checkpoint_reader.cpp src/io/checkpoint_writer.cpp src/io/file.cpp src/io/manifest.cpp
   src/io/rank_file.cpp src/io/safetensors.cpp src/io/strict_json.cpp
   src/ns/batch_plan.cpp src/ns/local_plan.cpp src/ns/short_schedule.cpp
-  src/ns/default_runs.cpp src/ns/generator.cpp src/ns/matrix_form.cpp
+  src/ns/default_runs.cpp src/ns/generator.cpp src/ns/inverse_root.cpp src/ns/matrix_form.cpp
+  src/ns/truncated_polar.cpp
   src/ns/named_schedules.cpp src/ns/options.cpp src/ns/schedule.cpp src/ns/variant.cpp
   src/optim/loss_scaling.cpp src/optim/preflight.cpp src/optim/registry.cpp src/optim/saved.cpp
   src/optim/saved_settings.cpp src/optim/rule.cpp src/optim/step_plan.cpp

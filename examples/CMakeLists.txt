@@ -4,8 +4,8 @@ function(kmuon_example name)
   kmuon_strict(${name})
 endfunction()
 
-kmuon_example(pinn pinn/main.cpp pinn/network.cpp)
-kmuon_example(burgers burgers/main.cpp burgers/data.cpp burgers/network.cpp burgers/plot.cpp)
+kmuon_example(pinn pinn/main.cpp pinn/network.cpp plot.cpp)
+kmuon_example(burgers burgers/main.cpp burgers/data.cpp burgers/network.cpp plot.cpp)
 kmuon_example(fno fno/main.cpp fno/network.cpp burgers/data.cpp)
 
 # These are projects of their own, to copy.

@@ -42,14 +42,14 @@ struct BoundEngine {
   }
 
   KMUON_ANY_EXECUTOR void evaluate(const Orthonormalization<value_type>& task) const {
-    executor.for_each(task.rows.batch, Orthonormalize<value_type>{task});
+    orthonormalize(*this, task);
     scratch = {scratch.data};
   }
 
   void evaluate(const Diagonalization<value_type>& task) const {
     static_assert(DrivenByHost<Executor>,
                   "kmuon: a TeamEngine has too little scratch for eigenpairs().");
-    executor.for_each(task.of.rows == 0 ? 0 : task.vectors.batch, Diagonalize<value_type>{task});
+    diagonalize(*this, task);
     scratch = {scratch.data};
   }
 

@@ -27,15 +27,26 @@ class CheckedEngine {
   }
 
   template <class A, Measure M>
-  [[nodiscard]] ValueOf<A, M> value(const Reduction<A, M>& reduction) const {
+  [[nodiscard]] std::vector<ValueOf<A, M>> values(const Reduction<A, M>& reduction) const {
     using Scalar = typename Reduction<A, M>::Scalar;
+    using Value = typename Reduction<A, M>::value_type;
     auto measurement = lower_to_number<Bound<Scalar>>(reduction);
-    require(measurement.of.result.batch == 1, "value() got a batch of ",
-            measurement.of.result.batch, "; expected a single matrix");
+    const Index batch = measurement.values.batch = measurement.of.result.batch;
+    measurement.values.batch_stride = Complex<Value> ? 2 : 1;
     check(measurement);
-    std::byte* const scratch = form_product(measurement);
-    return bound<Scalar>(scratch == nullptr ? reserve_(cache_line) : scratch)
-        .template fetch<typename Reduction<A, M>::value_type>(measurement);
+    std::byte* const scratch = form_product(measurement, batch * Index{sizeof(Value)});
+    measurement.values.data = reinterpret_cast<Real<Scalar>*>(scratch);
+    bound<Scalar>(scratch).evaluate(measurement);
+    std::vector<Value> numbers(batch);
+    executor_.fetch(reinterpret_cast<const Value*>(scratch), std::span(numbers));
+    return {numbers.begin(), numbers.end()};
+  }
+
+  template <class A, Measure M>
+  [[nodiscard]] ValueOf<A, M> value(const Reduction<A, M>& reduction) const {
+    const auto all = values(reduction);
+    require(all.size() == 1, "value() got a batch of ", all.size(), "; expected a single matrix");
+    return all[0];
   }
 
  private:
@@ -74,14 +85,19 @@ class CheckedEngine {
         .evaluate(assignment);
   }
 
-  template <OneOf<Orthonormalization<T>, Diagonalization<T>> Task>
-  void evaluate(const Task& task) const {
-    bound<T>(nullptr).evaluate(task);
+  void evaluate(const Orthonormalization<T>& task) const { factoring(task.rows).evaluate(task); }
+  void evaluate(const Diagonalization<T>& task) const { factoring(task.vectors).evaluate(task); }
+
+  [[nodiscard]] auto factoring(const Operand<T>& a) const {
+    auto engine = in_full_precision(bound<T>(nullptr));
+    engine.scratch.data =
+        reserve_(factorization_bytes(engine.gemm, a.batch, a.rows, a.cols, executor_.workers()));
+    return engine;
   }
 
   template <class Scalar>
   void evaluate(Measurement<Scalar>& measurement) const {
-    bound<Scalar>(form_product(measurement)).evaluate(measurement);
+    bound<Scalar>(form_product(measurement, 0)).evaluate(measurement);
   }
 
   template <class Out, class Right>
@@ -97,14 +113,15 @@ class CheckedEngine {
   }
 
   /// A norm needs all of a product, for which a plain loop is too slow. So this assigns the
-  /// expression to the scratch, which it returns, and has that matrix measured.
+  /// expression to the scratch, and has that matrix measured. It returns the scratch, whose first
+  /// bytes are free.
   template <class Scalar>
-  std::byte* form_product(Measurement<Scalar>& measurement) const {
+  std::byte* form_product(Measurement<Scalar>& measurement, Index free_bytes) const {
     Assignment<Scalar> forming = measurement.of;
     if (!Grows || !forming.sum.has_product() || measurement.measure == Measure::trace)
-      return nullptr;
+      return reserve_(free_bytes);
     const auto [data, batch, rows, cols, b, i, j, symmetric, conjugated] = forming.result;
-    const Index used = scratch_bytes(forming);
+    const Index used = greater(scratch_bytes(forming), round_up(free_bytes, cache_line));
     std::byte* const scratch = reserve_(used + batch * rows * cols * Index{sizeof(Scalar)});
     forming.result = {
         reinterpret_cast<Scalar*>(scratch + used), batch, rows, cols, rows * cols, cols, 1};
@@ -145,7 +162,13 @@ class Engine {
     return checked().value(reduction);
   }
 
-  /// The same of a tensor expression without axes, as a double or a complex one.
+  /// Those of each matrix of a batch, for one wait.
+  template <class A, detail::Measure M>
+  [[nodiscard]] std::vector<detail::ValueOf<A, M>> values(const Reduction<A, M>& reduction) {
+    return checked().values(reduction);
+  }
+
+  /// The value of a tensor expression without axes, as a double or a complex one.
   template <detail::TensorValued A>
   [[nodiscard]] auto value(const A& a) {
     using Number = decltype(detail::exact_value_of<A>());

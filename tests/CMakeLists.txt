@@ -13,10 +13,11 @@ set(cases
   io/mutation_test.cpp io/readers.cpp
   kernels/conformance_test.cpp kernels/vendor_test.cpp kernels/cpu_test.cpp
   ns/accuracy_test.cpp ns/axes_test.cpp ns/batch_deflation_test.cpp ns/deflation_test.cpp
-  ns/lanes_test.cpp ns/on_gpu.cpp ns/plan_test.cpp ns/promise_test.cpp ns/schedule_test.cpp
-  ns/variants_test.cpp
+  ns/inverse_root_test.cpp ns/lanes_test.cpp ns/on_gpu.cpp ns/plan_test.cpp ns/promise_test.cpp
+  ns/schedule_test.cpp ns/truncated_polar_test.cpp ns/variants_test.cpp
   optim/complex_test.cpp optim/device_test.cpp optim/parameters_test.cpp optim/restart_test.cpp
-  optim/rule_test.cpp optim/state_test.cpp optim/step_test.cpp optim/variants_test.cpp
+  optim/rule_test.cpp optim/soap_test.cpp optim/state_test.cpp optim/step_test.cpp
+  optim/variants_test.cpp
   partition/partition_test.cpp)
 list(FILTER cases INCLUDE REGEX "${KMUON_TEST_FILES}")
 add_executable(kmuon_tests
@@ -128,8 +129,10 @@ add_test(NAME misuse COMMAND ${KMUON_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/algebra
 
 add_example_test(quickstart 1 "norm 0\\.[0-9]+\northogonalized")
 add_example_test(septic_shards 3 "septic: residual 0\\.2[0-4]")
-add_example_test(own_rules 3 "lion: distance 0\\.[0-9]+\ngram-mean: distance [01]\\.")
-add_example_test(pinn 1 "Muon  lr 0.01  relative error 0\\.00[0-4]" 0.01)
+add_example_test(own_rules 3
+  "lion: distance 0\\.[0-9]+\ngram-mean: distance [01]\\.[0-9]+\nshampoo: distance 0\\.")
+add_example_test(pinn 1
+  "Muon  lr 0.01  relative error 0\\.00[0-4].*SOAP  lr 0.01  relative error 0\\.00[0-4]" 0.01)
 add_example_test(fno 1 "Muon  lr 0.01  relative error 0\\.0[0-4]" 0.01)
 add_example_test(fit_c 1 "loss [0-9.e-]+, and [0-9.e-]+ after a restart")
 if(MPI_Fortran_FOUND)
@@ -139,10 +142,13 @@ else()
 endif()
 
 if(CMAKE_Fortran_COMPILER_LOADED)
-  add_executable(complex_fortran capi/complex.f90)
-  target_link_libraries(complex_fortran PRIVATE kmuon::fortran)
+  foreach(part complex soap)
+    add_executable(${part}_fortran capi/${part}.f90)
+    target_link_libraries(${part}_fortran PRIVATE kmuon::fortran)
+  endforeach()
 endif()
 add_example_test(complex_fortran 1 "the phase is kept")
+add_example_test(soap_fortran 1 "the step is rotated")
 
 add_python_test(dry_run bench/test_dry_run.py kmuon_bench)
 add_python_test(sweep sweep/test_sweep.py septic_sweep)
@@ -160,6 +166,6 @@ add_python_test(docs docs/test_docs.py kmuon_cli KMUON_SNIPPETS=${snippets}
 
 add_library(kmuon_faults MODULE cli/faults.cpp)
 target_link_libraries(kmuon_faults PRIVATE ${CMAKE_DL_LIBS})
-foreach(part files models orthogonalize step plan schedule variants checkpoint damage ranks pytorch)
+foreach(part files models orthogonalize step plan schedule variants soap checkpoint damage ranks pytorch)
   add_python_test(cli_${part} cli/test_${part}.py kmuon_cli KMUON_FAULTS=$<TARGET_FILE:kmuon_faults>)
 endforeach()

@@ -89,10 +89,34 @@ def portability_section(machines: list[Machine]) -> Iterator[str]:
     yield table(heads, rows) if rows else "<p>No workload was run on every machine."
 
 
-def page(machines: list[Machine]) -> Iterator[str]:
-    yield HEAD
-    rows = ([m.name, *m.context.values(), ", ".join(m.files)] for m in machines)
-    yield table(["machine", *CONTEXT, "files"], rows)
+def roots_section(machines: list[Machine]) -> Iterator[str]:
+    yield "<h2>Inverse roots</h2>"
+    yield "<p>The error is the relative distance from LAPACK's root in fp64, in the Frobenius norm."
+    heads = [
+        "matrices",
+        "p",
+        "precision",
+        "engine",
+        "outcome",
+        "ms",
+        "of peak",
+        "residual",
+        "error",
+    ]
+    for machine in machines:
+        yield f"<h3>{escape(machine.name)}</h3>"
+        yield table(
+            heads,
+            (
+                [r.case.problem, r.case.variant, r.case.precision, r.case.engine, r.case.runs]
+                + [f"{1e3 * r.seconds:.4g}", f"{r.share_of_peak:.0%}"]
+                + [f"{r.residual:.1e}", f"{r.error:.1e}"]
+                for r in sorted(machine.roots, key=lambda r: (r.case.problem, r.case.variant))
+            ),
+        )
+
+
+def variants_sections(machines: list[Machine]) -> Iterator[str]:
     yield from accuracy_section(machines)
 
     variants = variants_of(machines)
@@ -109,6 +133,16 @@ def page(machines: list[Machine]) -> Iterator[str]:
     yield from portability_section(machines)
 
 
+def page(machines: list[Machine]) -> Iterator[str]:
+    yield HEAD
+    rows = ([m.name, *m.context.values(), ", ".join(m.files)] for m in machines)
+    yield table(["machine", *CONTEXT, "files"], rows)
+    if with_variants := [machine for machine in machines if machine.results]:
+        yield from variants_sections(with_variants)
+    if with_roots := [machine for machine in machines if machine.roots]:
+        yield from roots_section(with_roots)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev report", description=__doc__)
     parser.add_argument("results", nargs="+", type=pathlib.Path, help="from --benchmark_out")
@@ -121,6 +155,8 @@ def main() -> None:
     try:
         machines = read_machines(options.results)
         text = "\n".join(page(machines))
+        if options.plot and "<svg" not in text:
+            raise BadResults("there is nothing to plot: the files hold only inverse roots")
         options.out.write_text(text, encoding="utf-8", errors="replace")
         if options.plot:
             options.plot.write_text(text[text.index("<svg") : text.index("</svg>") + 6], "utf-8")

@@ -12,7 +12,8 @@ from typing import Any
 CONTEXT = ("hardware", "backend", "threads", "compiler", "kokkos")
 COUNTERS = ("flops", "share_of_peak", "error", "polar_distance", "sigma_max", "sigma_min")
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
-NAME = re.compile(r"ns/([^/]+)/([^/]+)/([^/]+)/(\d+)x(\d+)/(\d+)/(.*)/real_time", re.DOTALL)
+ROOT_COUNTERS = ("share_of_peak", "error", "residual")
+NAME = re.compile(r"(ns|root)/([^/]+)/([^/]+)/([^/]+)/(\d+)x(\d+)/(\d+)/(.*)/real_time", re.DOTALL)
 
 
 class BadResults(Exception):
@@ -37,7 +38,8 @@ class Case:
     precision: str
     engine: str
     problem: Problem
-    runs: str
+    runs: str  # of an inverse root, its status and steps
+    is_root: bool = False  # and then the variant is its p
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,15 @@ class Result:
     sigma_min: float
 
 
+@dataclass(frozen=True)
+class Root:
+    case: Case
+    seconds: float
+    share_of_peak: float
+    error: float
+    residual: float
+
+
 @dataclass
 class Machine:
     name: str
@@ -59,19 +70,20 @@ class Machine:
     files: list[str] = field(default_factory=list)
     responses: dict[str, list[float]] = field(default_factory=dict)
     results: list[Result] = field(default_factory=list)
+    roots: list[Root] = field(default_factory=list)
 
 
 def read_row(row: dict[str, Any]) -> tuple[Case, list[float]]:
     parts = NAME.fullmatch(row["run_name"])
     if parts is None:
         raise ValueError(f"{row['run_name']!r} is not the name of a case")
-    variant, precision, engine, rows, cols, batch, source = parts.groups()
+    kind, variant, precision, engine, rows, cols, batch, source = parts.groups()
     problem = Problem(int(rows), int(cols), int(batch), source)
     numbers = [float(row["real_time"]) * SECONDS[row["time_unit"]]]
     if not 0 < numbers[0] < math.inf:
         raise ValueError(f"{row['run_name']!r} has a time of {numbers[0]}")
-    numbers += [float(row[counter]) for counter in COUNTERS]
-    return Case(variant, precision, engine, problem, str(row["label"])), numbers
+    numbers += [float(row[counter]) for counter in (COUNTERS if kind == "ns" else ROOT_COUNTERS)]
+    return Case(variant, precision, engine, problem, str(row["label"]), kind == "root"), numbers
 
 
 def read_document(path: pathlib.Path) -> dict[str, Any]:
@@ -116,7 +128,10 @@ def read_machines(paths: list[pathlib.Path]) -> list[Machine]:
             raise BadResults(f"{path}: it holds no results")
     for (key, case), found in samples.items():
         medians = map(statistics.median, zip(*found, strict=True))
-        machines[key].results.append(Result(case, *medians))
+        if case.is_root:
+            machines[key].roots.append(Root(case, *medians))
+        else:
+            machines[key].results.append(Result(case, *medians))
     names = [machine.name for machine in machines.values()]
     for i, machine in enumerate(machines.values()):
         if names.count(machine.name) > 1:

@@ -37,11 +37,17 @@ std::vector<SweepEntry> all_variants(const std::vector<SweepEntry>& own) {
   return all;
 }
 
+void require_room(const Input& input, Index batch) {
+  detail::require(input.rows * input.cols <= most_elements / batch, batch, " matrices of ",
+                  input.rows, "x", input.cols, " are more than 2^30 elements");
+}
+
 struct SweepFlags {
   Names variants, precisions, engines, files;
   Names spectra{"inverse"};
   Names shapes{"32x96", "128x128", "512x512", "256x1024", "768x3072"};
   std::vector<Index> batches;
+  std::vector<int> roots{4, 2, 1};
 
   [[nodiscard]] std::vector<Input> inputs() const {
     std::vector<Input> all;
@@ -100,9 +106,23 @@ struct SweepFlags {
         variant.options.engine = engine;
         detail::validate(variant.options, sweep_processor);
         for (const Index batch : batches_of(elements, varied)) {
-          detail::require(elements <= most_elements / batch, batch, " matrices of ", input->rows,
-                          "x", input->cols, " are more than 2^30 elements");
+          require_room(*input, batch);
           cases.push_back({input, variant, batch});
+        }
+      }
+    }
+  }
+
+  void add_roots(const std::shared_ptr<const Input>& input, int p, bool varied,
+                 std::vector<RootCase>& cases) const {
+    const Index side = std::min(input->rows, input->cols);
+    for (const Precision precision : {Precision::fp32, Precision::fp64}) {
+      if (std::ranges::count(precisions, name_of(precision)) == 0) continue;
+      const double tolerance = precision == Precision::fp32 ? 1e-3 : 1e-8;
+      for (const EngineKind engine : engines_in(precision, varied)) {
+        for (const Index batch : batches_of(side * side, varied)) {
+          require_room(*input, batch);
+          cases.push_back({input, p, {tolerance, 0, precision, engine}, batch});
         }
       }
     }
@@ -117,18 +137,23 @@ std::optional<SweepCall> read_call(int argc, char** argv, const std::vector<Swee
   for (const SweepEntry& entry : known) flags.variants.push_back(entry.name);
   for (const auto name : spellings(Precision{}).names) flags.precisions.emplace_back(name);
   const auto engines = spellings(EngineKind{}).names;
-  SweepCall call{detail::processor_name(), {}, {}};
+  SweepCall call{detail::processor_name(), {}, {}, {}};
 
   CLI::App app(
       "Times Newton-Schulz and measures its accuracy, over the product of these lists.\n"
-      "Unless engines or batches are listed, they vary only for the first variant.");
+      "Unless engines or batches are listed, they vary only for the first variant and root.");
   app.footer(
       "Google Benchmark's flags apply too, such as --benchmark_filter=REGEX,\n"
       "--benchmark_out=FILE.json, --benchmark_min_time and --benchmark_list_tests.");
   const auto list = [&](const char* name, auto& values, const char* meaning) {
     return app.add_option(name, values, meaning)->delimiter(',');
   };
-  list("--variants", flags.variants, "All by default")->check(CLI::IsMember(flags.variants));
+  const auto* const variants =
+      list("--variants", flags.variants, "All, unless only roots are listed")
+          ->check(CLI::IsMember(flags.variants));
+  const auto* const roots =
+      list("--roots", flags.roots, "The p of inverse roots; all, unless only variants are listed")
+          ->check(CLI::IsMember(flags.roots));
   list("--precisions", flags.precisions, "All by default")->check(CLI::IsMember(flags.precisions));
   list("--engines", flags.engines, "Those that cannot run a precision are passed over")
       ->check(CLI::IsMember(Names(engines.begin() + 1, engines.end())));
@@ -147,14 +172,18 @@ std::optional<SweepCall> read_call(int argc, char** argv, const std::vector<Swee
     return std::nullopt;
   }
 
+  if (*variants && !*roots) flags.roots.clear();
+  if (*roots && !*variants) flags.variants.clear();
   for (const std::string& name : flags.variants)
     call.variants.push_back(*std::ranges::find(known, name, &SweepEntry::name));
   for (const Input& input : flags.inputs()) {
     const auto shared = std::make_shared<const Input>(input);
     for (const SweepEntry& variant : call.variants)
       flags.add_cases(shared, variant, &variant == call.variants.data(), call.cases);
+    for (const int p : flags.roots) flags.add_roots(shared, p, p == flags.roots[0], call.roots);
   }
-  detail::require(!call.cases.empty(), "none of these engines runs any of these precisions here");
+  detail::require(!call.cases.empty() || !call.roots.empty(),
+                  "none of these engines runs any of these precisions here");
   return call;
 }
 

@@ -13,10 +13,21 @@ struct Case {
   Index batch;
 };
 
+/// An inverse root of the symmetric matrix whose eigenvalues are an input's singular values.
+struct RootCase {
+  std::shared_ptr<const Input> input;
+  int p;
+  InverseRoot options;
+  Index batch;
+
+  [[nodiscard]] Index side() const { return std::min(input->rows, input->cols); }
+};
+
 struct SweepCall {
   std::string machine;
   std::vector<SweepEntry> variants;
   std::vector<Case> cases;  // those of one input, and of one variant on it, are neighbours
+  std::vector<RootCase> roots;
 };
 
 /// Nothing if the call was for help, which is then printed.

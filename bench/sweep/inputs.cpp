@@ -96,6 +96,18 @@ HostMatrix polar_factor(const HostMatrix& a) {
   return svd.with([&](Index i) { return svd.sigma[i] > 1e-12 * svd.sigma[0] ? 1 : 0; });
 }
 
+HostMatrix symmetric_power(const HostMatrix& a, double power) {
+  Svd svd(a, "S");
+  const bool is_wide = a.rows <= a.cols;
+  const HostMatrix square = is_wide ? svd.u : svd.vt;
+  HostMatrix& other = is_wide ? svd.vt : svd.u;
+  other = {svd.k, svd.k};
+  for (Index i = 0; i < std::ssize(other.values); ++i)
+    other.values[i] = square.values[i % svd.k * svd.k + i / svd.k];
+  svd.m = svd.n = svd.k;
+  return svd.with([&](Index i) { return std::pow(svd.sigma[i], power); });
+}
+
 double distance(const HostMatrix& a, const HostMatrix& b) {
   double apart = 0, size = 0;
   for (std::size_t i = 0; i < b.values.size(); ++i) {

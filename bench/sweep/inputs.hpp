@@ -19,6 +19,8 @@ struct HostMatrix {
 std::vector<double> singular_values(HostMatrix a);
 /// U·Vᵀ, without the directions of a null space.
 HostMatrix polar_factor(const HostMatrix& a);
+/// U·Σ^power·Uᵀ, on the short side
+HostMatrix symmetric_power(const HostMatrix& a, double power);
 /// ‖a − b‖ / ‖b‖
 double distance(const HostMatrix& a, const HostMatrix& b);
 

@@ -52,21 +52,25 @@ struct BriefConsole : benchmark::ConsoleReporter {
 
 void run_cases(const SweepCall& call, bool on_console) {
   Trials trials;
-  const Index count = std::ssize(call.cases);
-  Index percent = 0;
-  for (Index i = 0; i < count; ++i) {
-    const auto& [input, variant, batch] = call.cases[i];
-    add(detail::concat("ns/", variant.name, "/", name_of(variant.options.precision), "/",
-                       name_of(variant.options.engine), "/", input->rows, "x", input->cols, "/",
-                       batch, "/", input->name),
-        [&, i](benchmark::State& state) {
+  const Index count = std::ssize(call.cases) + std::ssize(call.roots);
+  Index added = 0, percent = 0;
+  const auto add_case = [&](const std::string& work, const auto& one, const auto& options,
+                            Extents shape) {
+    add(detail::concat(work, "/", name_of(options.precision), "/", name_of(options.engine), "/",
+                       shape.rows, "x", shape.cols, "/", one.batch, "/", one.input->name),
+        [&, i = added++](benchmark::State& state) {
           if (100 * i / count >= percent + 5) {
             percent = 100 * i / count;
             std::cerr << "sweep: case " << i + 1 << " of " << count << '\n';
           }
-          trials.run(call.cases[i], state);
+          trials.run(one, state);
         });
-  }
+  };
+  for (const Case& one : call.cases)
+    add_case("ns/" + one.variant.name, one, one.variant.options,
+             {one.input->rows, one.input->cols});
+  for (const RootCase& one : call.roots)
+    add_case(detail::concat("root/", one.p), one, one.options, {one.side(), one.side()});
   BriefConsole console;
   const bool matched = benchmark::RunSpecifiedBenchmarks(on_console ? &console : nullptr) > 0;
   benchmark::ClearRegisteredBenchmarks();

@@ -46,6 +46,16 @@ HostMatrix prepare(const Case& one, const HostMatrix& a, std::function<void()>& 
   return {a.rows, a.cols, first_values(output, a.rows * a.cols)};
 }
 
+template <class T>
+HostMatrix prepare(const RootCase& one, const HostMatrix& a, std::function<void()>& work,
+                   RootReport& report) {
+  const Stack<T> input = on_device<T>(a.values, one.batch, a.rows, a.cols);
+  const Stack<T> output("kmuon::sweep::output", one.batch, a.rows, a.cols);
+  work = [=, &report] { report = inverse_root(Exec{}, input, output, one.p, one.options)[0]; };
+  work();
+  return {a.rows, a.cols, first_values(output, a.rows * a.cols)};
+}
+
 // The best rate of an engine's products, on ever larger matrices while they stay quick.
 double best_rate(EngineKind engine, Precision precision) {
   using Clock = std::chrono::steady_clock;
@@ -78,6 +88,7 @@ void Trials::run(const Case& one, benchmark::State& state) {
     judge(one, precision == Precision::fp64 ? prepare<double>(one, input_, work_, choice_)
                                             : prepare<float>(one, input_, work_, choice_));
     latest_ = &one;
+    latest_root_ = nullptr;
   }
   const double best = peak(choice_.precision);
   measure(state, work_);
@@ -90,6 +101,28 @@ void Trials::run(const Case& one, benchmark::State& state) {
       detail::concat(", deflated to ", choice_.steps - choice_.saved_steps);
   state.SetLabel("runs " + detail::joined(choice_.runs, ",") +
                  (choice_.saved_steps > 0 ? shortened : ""));
+}
+
+void Trials::run(const RootCase& one, benchmark::State& state) {
+  const Precision precision = one.options.precision;
+  if (std::exchange(latest_root_, &one) != &one) {
+    work_ = nullptr;
+    latest_ = nullptr;
+    const HostMatrix source = one.input->make(), a = symmetric_power(source, 1);
+    const HostMatrix root = precision == Precision::fp64 ? prepare<double>(one, a, work_, report_)
+                                                         : prepare<float>(one, a, work_, report_);
+    accuracy_ = {{"error", distance(root, symmetric_power(source, -1.0 / one.p))},
+                 {"residual", report_.residual}};
+  }
+  const double best = peak(precision);
+  measure(state, work_);
+  // The first and the last step together take one step's products, and the check as many flops.
+  const int products = report_.steps * (2 + one.p / 2);
+  const double flops = static_cast<double>(one.batch * products) * std::pow(one.side(), 3);
+  state.counters.insert(accuracy_.begin(), accuracy_.end());
+  state.counters["flops"] = rate(flops);
+  state.counters["share_of_peak"] = rate(flops / best);
+  state.SetLabel(detail::concat(name_of(report_.status), " after ", report_.steps, " steps"));
 }
 
 void Trials::judge(const Case& one, const HostMatrix& result) {

@@ -14,12 +14,15 @@ namespace kmuon::bench {
 class Trials {
  public:
   void run(const Case& one, benchmark::State& state);
+  void run(const RootCase& one, benchmark::State& state);
 
  private:
   void judge(const Case& one, const HostMatrix& result);
   double peak(Precision precision);
 
   const Case* latest_ = nullptr;
+  const RootCase* latest_root_ = nullptr;
+  RootReport report_;
   HostMatrix input_, polar_, in_fp64_;
   std::function<void()> work_;
   Choice choice_;

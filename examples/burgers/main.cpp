@@ -6,8 +6,8 @@
 #include <cstdio>
 #include <fstream>
 
+#include "../plot.hpp"
 #include "network.hpp"
-#include "plot.hpp"
 
 namespace {
 
@@ -28,7 +28,7 @@ struct Splits {
 };
 
 struct Outcome {
-  std::vector<double> validation_errors;
+  std::vector<double> steps, validation_errors;
   double test_error = 0;
 };
 
@@ -51,7 +51,7 @@ Outcome train(const kmuon::Communicator& comm, const Splits& data, bool uses_muo
     gradients.insert(gradients.end(), {layer.weight_gradient, layer.bias_gradient});
   }
 
-  Outcome outcome{{network.relative_error(data.validation)}};
+  Outcome outcome{{0}, {network.relative_error(data.validation)}};
   for (int step = 1; step <= steps; ++step) {
     const double warmed_then_decayed = std::min(step / 100.0, (steps + 1.0 - step) / (steps - 100));
     optimizer.settings(muon).lr = optimizer.settings(adamw).lr = rate * warmed_then_decayed;
@@ -59,8 +59,9 @@ Outcome train(const kmuon::Communicator& comm, const Splits& data, bool uses_muo
                      share.length);
     parallel.average_gradients(gradients, static_cast<double>(share.length));
     optimizer.step();
-    if (step % 50 == 0)
-      outcome.validation_errors.push_back(network.relative_error(data.validation));
+    if (step % 50 != 0) continue;
+    outcome.steps.push_back(step);
+    outcome.validation_errors.push_back(network.relative_error(data.validation));
   }
   outcome.test_error = network.relative_error(data.test);
   return outcome;
@@ -82,7 +83,7 @@ std::string tune(const kmuon::Communicator& comm, const Splits& data, const Meth
     char label[64];
     std::snprintf(label, sizeof label, "%s: test error %.4f at lr %g", method.name,
                   outcome.test_error, rate);
-    curves.push_back({label, method.colour, outcome.validation_errors});
+    curves.push_back({label, method.colour, outcome.steps, outcome.validation_errors});
     if (curves.back().errors.back() < curves[best].errors.back()) best = curves.size() - 1;
   }
   curves[best].chosen = true;
@@ -110,7 +111,8 @@ int main(int argc, char** argv) {
 
   if (comm.rank() != 0) return 0;
   std::ofstream svg(path);
-  plot(svg, curves, steps);
+  plot(svg, curves,
+       "Burgers operator: relative error on validation data (faint: other learning rates)", "step");
   if (!svg.flush()) {
     std::perror(path);
     return 1;

@@ -43,9 +43,9 @@ void draw_points(const Parts& input, const Parts& exact, int batch) {
 
 }  // namespace
 
-Network::Network() : exact_("pinn::exact", 1, 1, points), edge_("pinn::edge", points) {
+Network::Network(unsigned seed) : exact_("pinn::exact", 1, 1, points), edge_("pinn::edge", points) {
   Kokkos::deep_copy(Kokkos::subview(edge_, std::pair(0, on_edge)), edge_weight / on_edge);
-  std::mt19937 random(0);
+  std::mt19937 random(seed);
   const std::array widths{2, width, width, width, 1};
   for (std::size_t i = 1; i < widths.size(); ++i) {
     const int inputs = widths[i - 1], outputs = widths[i];

@@ -17,7 +17,7 @@ struct Layer {
 
 class Network {
  public:
-  Network();
+  explicit Network(unsigned seed);
 
   /// Fills in the gradients of the squared residual, on a fresh batch of points.
   void backward(int batch);

@@ -1,5 +1,5 @@
-// Keeps a running mean L of G·Gᵀ, and steps along L·G / ‖L‖ with momentum. It is a sketch of what
-// Shampoo and SOAP do, and not a good optimizer.
+// Keeps a running mean L of G·Gᵀ, and steps along L·G / ‖L‖ with momentum. It is a first step
+// toward shampoo.hpp, and not a good optimizer.
 //
 // L has a shape of its own, so it lives on the rank that computes the matrix's function. kmuon
 // moves it when that rank changes. The momentum is shaped and sharded like the weight.

@@ -76,7 +76,7 @@ kmuon_status kmuon_create_on_stream(void* stream, const int* communicator,
 /* Before kmuon_finalize and MPI_Finalize. It accepts NULL. */
 void kmuon_destroy(kmuon_optimizer* optimizer);
 
-/* The role is "muon" or "adamw". */
+/* The role is "muon", "adamw" or "soap". */
 kmuon_status kmuon_add_group(kmuon_optimizer* optimizer, const char* role, int* group);
 /* Settings go by the names of their C++ fields. Text is a name, "null", or a JSON list. */
 kmuon_status kmuon_set(kmuon_optimizer* optimizer, int group, const char* name, double value);

@@ -59,50 +59,55 @@ struct Reflections {
     }
   }
 
-  /// Multiplies the reflections out. That in row i has the pivot i + offset, and gives that row.
-  /// With no offset, the row points the way of the one that it was made of.
-  KOKKOS_FUNCTION void expand(Index offset) const {
-    const Reflections m = *this;
-    for (Index i = rows - 1; i >= offset; --i) {
-      apply(i - offset, i + 1);
-      const T height = read(i - offset, i), sign = offset == 0 && height > 0 ? -1 : 1;
-      team.for_each(cols,
-                    [=](Index j) { m(i, j) = sign * (T(i == j) - height * m(i - offset, j)); });
+  /// Replaces the rows by their reflections. That in row i has the pivot i.
+  KOKKOS_FUNCTION void factor() const {
+    for (Index i = 0; i < rows; ++i) {
+      make(i, i);
+      apply(i, i + 1);
     }
+  }
+
+  /// Multiplies the reflections out. Each row then points the way of the one that it was made of.
+  KOKKOS_FUNCTION void expand() const {
+    const Reflections m = *this;
+    for (Index i = rows - 1; i >= 0; --i) {
+      apply(i, i + 1);
+      const T height = read(i, i), sign = height > 0 ? -1 : 1;
+      team.for_each(cols, [=](Index j) { m(i, j) = sign * (T(i == j) - height * m(i, j)); });
+    }
+  }
+
+  KOKKOS_FUNCTION void copy(const Operand<const T>& from, Index matrix) const {
+    for (Index i = 0; i < rows; ++i)
+      team.for_each(cols, [&, m = *this](Index j) { m(i, j) = from(matrix, i, j); });
   }
 };
 
-/// Copies one matrix of `from` to `to`, and calls body(reflections) on the copy.
+/// Calls body(reflections) on one matrix of a batch.
 KMUON_ANY_EXECUTOR_TEMPLATE(class Team, class T, class Body)
-void with_reflections(const Team& team, const Operand<const T>& from, const Operand<T>& to,
-                      Index matrix, const Body& body) {
-  const auto on = [&](const auto& m) {
-    for (Index i = 0; i < to.rows; ++i)
-      team.for_each(to.cols, [&](Index j) { m(i, j) = from(matrix, i, j); });
-    body(m);
-  };
-  T* const data = to.data + matrix * to.batch_stride;
+void with_rows(const Team& team, const Operand<T>& of, Index matrix, const Body& body) {
+  T* const data = of.data + matrix * of.batch_stride;
   if constexpr (std::is_same_v<Team, OneThread>) {
-    const Reflections<Team, T, true> m{team, data, to.rows, to.cols, to.row_stride, 1};
-    if (to.col_stride == 1) return with_widest_loops([&] { on(m); });
+    const Reflections<Team, T, true> m{team, data, of.rows, of.cols, of.row_stride, 1};
+    if (of.col_stride == 1) return with_widest_loops([&] { body(m); });
   }
-  on(Reflections<Team, T, false>{team, data, to.rows, to.cols, to.row_stride, to.col_stride});
+  body(Reflections<Team, T, false>{team, data, of.rows, of.cols, of.row_stride, of.col_stride});
 }
 
 template <class T>
-struct Orthonormalize {
+struct Householder {
   static constexpr const char* label = "kmuon::algebra::orthonormalize";
+  static constexpr int factor = 1, expand = 2;
 
-  Orthonormalization<T> task;
+  Orthonormalization<T> task;  // in place, if it is of nothing
+  int phases;
 
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team, Index matrix) const {
-    with_reflections(team, task.of, task.rows, matrix, [](const auto& m) {
-      for (Index i = 0; i < m.rows; ++i) {
-        m.make(i, i);
-        m.apply(i, i + 1);
-      }
-      m.expand(0);
+    with_rows(team, task.rows, matrix, [&](const auto& m) {
+      if (task.of.data != nullptr) m.copy(task.of, matrix);
+      if ((phases & factor) != 0) m.factor();
+      if ((phases & expand) != 0) m.expand();
     });
   }
 };

@@ -70,8 +70,6 @@ template <class T>
 void check(const Diagonalization<T>& task) {
   const auto& [values, vectors, of] = task;
   require_extents("the matrix", of, vectors.batch, of.rows, of.rows);
-  require(of.rows <= max_eigenpairs, "eigenpairs() got a side of ", of.rows, "; expected at most ",
-          max_eigenpairs);
   require_extents("the matrix of eigenvectors", vectors, vectors.batch, of.rows, of.rows);
   require_extents("the column of eigenvalues", values, vectors.batch, of.rows, 1);
   require(values.batch == vectors.batch, "the eigenvalues are a batch of ", values.batch,

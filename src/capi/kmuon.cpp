@@ -1,5 +1,6 @@
 #include <kmuon/kmuon.h>
 
+#include <cstring>
 #include <utility>
 #include <variant>
 
@@ -13,7 +14,7 @@ struct kmuon_optimizer {
   kmuon::detail::AnyOptimizer core;
   kmuon::Place place;
   bool has_stream;
-  std::vector<std::variant<kmuon::Group<kmuon::Muon>, kmuon::Group<kmuon::AdamW>>> groups{};
+  std::vector<kmuon::detail::BuiltInGroup> groups{};
   std::vector<std::pair<kmuon::Parameter, kmuon_layout>> parameters{};
 };
 
@@ -187,14 +188,11 @@ void kmuon_destroy(kmuon_optimizer* optimizer) {
 }
 
 kmuon_status kmuon_add_group(kmuon_optimizer* optimizer, const char* role, int* group) {
-  return with(optimizer, [&](auto& core, const auto&) {
-    const std::string_view name = given("role", role);
-    require(name == Muon::name || name == AdamW::name, "the role is ", detail::Quoted{name},
-            "; expected muon or adamw");
-    auto& groups = optimizer->groups;
-    *given("group", group) = static_cast<int>(groups.size());
-    name == Muon::name ? groups.push_back(core.add_group(Muon{}))
-                       : groups.push_back(core.add_group(AdamW{}));
+  return guarded([&] {
+    auto& groups = given("optimizer", optimizer)->groups;
+    given("group", group);
+    groups.push_back(optimizer->core.add_group(given("role", role)));
+    *group = static_cast<int>(groups.size()) - 1;
   });
 }
 
@@ -238,8 +236,7 @@ kmuon_status kmuon_add_with_form(kmuon_optimizer* optimizer, int group, const ch
                                  void* weight, const void* gradient, const kmuon_layout* layout,
                                  const kmuon_form* form, int* parameter) {
   return with(optimizer, [&](auto& core, const auto& exec) {
-    const auto own_group =
-        std::visit([](AnyGroup any) { return any; }, numbered("group", group, optimizer->groups));
+    const AnyGroup own_group = detail::handle_of(numbered("group", group, optimizer->groups));
     const auto read_layout = [&] {
       return std::tuple(detail::ref_for(exec, array_at(weight, *layout, optimizer->place)),
                         form_of(*layout, *given("form", form)));
@@ -304,8 +301,10 @@ kmuon_status kmuon_clock(kmuon_optimizer* optimizer, int parameter, int64_t* clo
 kmuon_status kmuon_state(kmuon_optimizer* optimizer, int parameter, const char* buffer, void** data,
                          kmuon_layout* layout) {
   return with(optimizer, [&](auto& core, const auto&) {
+    // Matrix state is numbered, as in "left_basis.0". Any other name must be a known one.
+    const bool is_numbered = std::strchr(given("buffer", buffer), '.') != nullptr;
     const auto view = core.state(numbered("parameter", parameter, optimizer->parameters).first,
-                                 parse<StateBuffer>(given("buffer", buffer)));
+                                 is_numbered ? StateName(buffer) : parse<StateBuffer>(buffer));
     *given("data", data) = view ? view->data : nullptr;
     if (layout != nullptr) *layout = view ? layout_of(*view) : kmuon_layout{};
   });

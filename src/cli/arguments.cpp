@@ -50,11 +50,10 @@ void add_ns_flags(const Flags& flags, NewtonSchulz& ns, ScheduleFlags& given) {
                ns.runs = text == "auto" ? std::vector<int>{} : numbers<int>(text);
              });
   flags.scalar("--eps", ns.eps, "Least norm that a matrix is divided by");
-  flags.each("--tolerance", "X",
-             "Stop at this residual; the defaults become polar-express, standard, 99 steps [none]",
-             [&ns](const std::string& text) {
-               ns.tolerance = text == "none" ? std::nullopt : std::optional(number<double>(text));
-             });
+  flags.optional("--tolerance", ns.tolerance,
+                 "Stop at this residual; the defaults become polar-express, standard, 99 steps");
+  flags.optional("--rcond", ns.rcond,
+                 "Singular values up to X times the largest become 0, and the others 1");
   flags.choice("--scaling", ns.scaling, "Before the first step; aol is also its default schedule");
   flags.choice("--deflation", ns.deflation,
                "Treat the largest singular values apart, to save steps");
@@ -126,6 +125,7 @@ void add_mpi_flags(const Flags& flags, MpiOptions& mpi) {
 
 void add_role_flags(const Flags& flags, RoleRules& rules) {
   flags.globs("--adamw", rules.adamw, "Matrices that use AdamW");
+  flags.globs("--soap", rules.soap, "Matrices that use SOAP, unless --adamw names them");
   add_form_flags(flags, rules.forms);
   add_shard_flag(flags, rules.sharding);
 }
@@ -159,14 +159,20 @@ void add_orthogonalize_flags(const Flags& flags, OrthogonalizeCall& call) {
              "Type of the replaced real tensors: bf16, fp16, fp32, fp64 [their own]", set_dtype);
 }
 
-void add_state_flags(const Flags& flags, Muon& muon, AdamW& adamw) {
+void add_state_flags(const Flags& flags, RuleSettings& settings) {
+  Muon& muon = std::get<Muon>(settings);
+  AdamW& adamw = std::get<AdamW>(settings);
   flags.command->add_flag("--amsgrad", adamw.amsgrad,
                           "AdamW divides by the largest second moment so far");
   flags.command->add_flag("--normuon", muon.normuon,
                           "Even out the outputs of Muon's update by their running mean squares");
   flags.command->add_flag_callback(
       "--no-master-weights", [&] { muon.master_weights = adamw.master_weights = false; },
-      "16-bit weights get no fp32 master, and state of their own type");
+      "16-bit weights get no fp32 master, and state of their own type, but under SOAP");
+  Soap& soap = std::get<Soap>(settings);
+  flags.scalar("--soap-max-precond-dim", soap.max_precond_dim, "SOAP rotates no longer side");
+  flags.scalar("--soap-precondition-frequency", soap.precondition_frequency,
+               "Steps between two refreshes of SOAP's bases");
 }
 
 void add_world_flag(const Flags& flags, int& world) {
@@ -179,6 +185,7 @@ void add_world_flag(const Flags& flags, int& world) {
 }
 
 void add_step_flags(const Flags& flags, StepCall& call) {
+  auto& [muon, adamw, soap] = call.settings;
   CLI::App& command = *flags.command;
   CLI::App& source = *command.add_option_group("Source")->require_option(1);
   source.add_option("--params", call.params, "The weights")->type_name("FILE");
@@ -193,30 +200,34 @@ void add_step_flags(const Flags& flags, StepCall& call) {
   command.add_option("--out", call.output, "Where to write the new weights")
       ->type_name("FILE")
       ->required();
-  flags.scalar("--lr", call.muon.lr, "Muon's learning rate");
-  flags.scalar("--weight-decay", call.muon.weight_decay, "Muon's weight decay");
-  flags.scalar("--momentum", call.muon.momentum, "Muon's momentum");
-  command.add_flag("--nesterov,!--no-nesterov", call.muon.nesterov,
+  flags.scalar("--lr", muon.lr, "Muon's learning rate");
+  flags.scalar("--weight-decay", muon.weight_decay, "Muon's weight decay");
+  flags.scalar("--momentum", muon.momentum, "Muon's momentum");
+  command.add_flag("--nesterov,!--no-nesterov", muon.nesterov,
                    "Look ahead, or orthogonalize the momentum itself [on]");
-  command.add_flag("--cautious-decay,!--no-cautious-decay", call.muon.cautious_decay,
+  command.add_flag("--cautious-decay,!--no-cautious-decay", muon.cautious_decay,
                    "Muon decays only where the update and the weight have the same sign");
-  flags.scalar("--normuon-beta2", call.muon.normuon_beta2, "NorMuon's decay rate");
-  flags.choice("--adjust-lr", call.muon.adjust_lr, "How shape scales the rate");
-  flags.each("--clip", "X", "Largest 2-norm of all gradients together [none]",
-             [&call](const std::string& text) {
-               call.clip = text == "none" ? std::nullopt : std::optional(number<double>(text));
-             });
+  flags.scalar("--normuon-beta2", muon.normuon_beta2, "NorMuon's decay rate");
+  flags.choice("--adjust-lr", muon.adjust_lr, "How shape scales the rate");
+  flags.optional("--clip", call.clip, "Largest 2-norm of all gradients together");
   flags.each("--loss-scale", "X",
              "Gradients are of the loss times a scale, which starts here and adapts [none]",
              [&call](const std::string& text) {
                call.loss_scaling.reset();
                if (text != "none") call.loss_scaling = {number<double>(text)};
              });
-  flags.scalar("--adamw-lr", call.adamw.lr, "AdamW's learning rate");
-  flags.scalar("--adamw-weight-decay", call.adamw.weight_decay, "AdamW's weight decay");
-  flags.scalar("--adamw-beta1", call.adamw.beta1, "AdamW's first decay rate");
-  flags.scalar("--adamw-beta2", call.adamw.beta2, "AdamW's second decay rate");
-  flags.scalar("--adamw-eps", call.adamw.eps, "AdamW's epsilon");
+  flags.scalar("--adamw-lr", adamw.lr, "AdamW's learning rate");
+  flags.scalar("--adamw-weight-decay", adamw.weight_decay, "AdamW's weight decay");
+  flags.scalar("--adamw-beta1", adamw.beta1, "AdamW's first decay rate");
+  flags.scalar("--adamw-beta2", adamw.beta2, "AdamW's second decay rate");
+  flags.scalar("--adamw-eps", adamw.eps, "AdamW's epsilon");
+  flags.scalar("--soap-lr", soap.lr, "SOAP's learning rate");
+  flags.scalar("--soap-weight-decay", soap.weight_decay, "SOAP's weight decay");
+  flags.scalar("--soap-beta1", soap.beta1, "SOAP's first decay rate");
+  flags.scalar("--soap-beta2", soap.beta2, "SOAP's second decay rate");
+  flags.scalar("--soap-eps", soap.eps, "SOAP's epsilon");
+  flags.optional("--soap-shampoo-beta", soap.shampoo_beta,
+                 "The decay rate of SOAP's Gram matrices, if it is not the second");
   command.add_flag("--parameter-norms", call.parameter_norms,
                    "Report each tensor's norms in each step");
 }
@@ -256,8 +267,8 @@ Invocation parse_over(std::span<char*> arguments, StepCall& stepping) {
                       " --params p.safetensors --grads g0.safetensors g1.safetensors --out "
                       "new.safetensors --lr 0.02");
   add_step_flags(flags, stepping);
-  add_state_flags(flags, stepping.muon, stepping.adamw);
-  add_ns_flags(flags, stepping.muon.ns, schedule_flags);
+  add_state_flags(flags, stepping.settings);
+  add_ns_flags(flags, std::get<Muon>(stepping.settings).ns, schedule_flags);
   add_role_flags(flags, stepping.rules);
   add_distribution_flags(flags, stepping.distribution);
   add_mpi_flags(flags, invocation.mpi);
@@ -271,8 +282,8 @@ Invocation parse_over(std::span<char*> arguments, StepCall& stepping) {
                    "A safetensors file, or a model's folder or index; only headers are read")
       ->required();
   add_world_flag(flags, planning.world);
-  add_ns_flags(flags, planning.muon.ns, schedule_flags);
-  add_state_flags(flags, planning.muon, planning.adamw);
+  add_ns_flags(flags, std::get<Muon>(planning.settings).ns, schedule_flags);
+  add_state_flags(flags, planning.settings);
   add_role_flags(flags, planning.rules);
   add_distribution_flags(flags, planning.distribution);
   flags.command->callback(

@@ -32,14 +32,16 @@ struct OrthogonalizeCall {
   Distribution distribution;
 };
 
+/// The settings of each built-in rule.
+using RuleSettings = detail::BuiltInRules<std::tuple>;
+
 struct StepCall {
   std::string params;
   std::optional<std::string> resume;
   std::vector<std::string> grads;
   std::string output;
   std::optional<std::string> checkpoint;
-  Muon muon;
-  AdamW adamw;
+  RuleSettings settings;
   std::optional<double> clip;
   std::optional<LossScaling> loss_scaling;
   bool parameter_norms = false;
@@ -59,8 +61,7 @@ struct ReshardCall {
 struct PlanCall {
   std::string params;
   int world = 1;
-  Muon muon;
-  AdamW adamw;
+  RuleSettings settings;
   RoleRules rules;
   Distribution distribution;
 };

@@ -54,6 +54,13 @@ struct Flags {
          [&target](const std::string& text) { target = number<Number>(text); });
   }
 
+  void optional(const std::string& name, std::optional<double>& target,
+                const std::string& help) const {
+    each(name, "X", help + " [none]", [&target](const std::string& text) {
+      target = text == "none" ? std::nullopt : std::optional(number<double>(text));
+    });
+  }
+
   template <class Enum>
   void choice(const std::string& name, Enum& target, const std::string& help) const {
     each(name, "NAME",

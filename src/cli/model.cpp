@@ -18,7 +18,10 @@ Model::Model(const StepCall& call, const Communicator& comm)
     detail::concerning([this] { open_checkpoint(); }, "the checkpoint's settings, with the flags");
   } else {
     header_ = params_.emplace(single_file(call.params)).header();
-    groups_ = {optimizer_.add_group(call.muon), optimizer_.add_group(call.adamw)};
+    const auto& [muon, adamw, soap] = call.settings;
+    groups_ = {optimizer_.add_group(muon), optimizer_.add_group(adamw)};
+    detail::ModelOf<Soap>(soap).validate(detail::processor_of<Exec>);
+    if (!call.rules.soap.empty()) groups_.push_back(optimizer_.add_group(soap));
     adopt_settings(call);
   }
   optimizer_.report_parameters(call.parameter_norms);
@@ -56,16 +59,14 @@ void Model::open_checkpoint() {
                            .bf16_wire = saved.controls.bf16_wire};
   adopt_settings(call_.over(defaults));
   for (const detail::SavedGroup& group : saved.groups) {
-    const auto add_as = [&]<class Settings>(Settings StepCall::* member) {
-      detail::ModelOf<Settings> model({});
+    const auto add_as = [&]<class Settings>(const Settings& unread) {
+      detail::ModelOf<Settings> model(unread);
       group.read_into(model, groups_.size());
-      defaults.*member = model.rule;
-      groups_.push_back(optimizer_.add_group(call_.over(defaults).*member));
+      std::get<Settings>(defaults.settings) = model.rule;
+      groups_.push_back(optimizer_.add_group(std::get<Settings>(call_.over(defaults).settings)));
     };
-    detail::require<BadFile>(group.role == Muon::name || group.role == AdamW::name,
-                             Quoted{*call_.resume}, " has the rule ", Quoted{group.role},
-                             ", which is another program's");
-    group.role == Muon::name ? add_as(&StepCall::muon) : add_as(&StepCall::adamw);
+    detail::require<BadFile>(detail::with_built_in_rule(group.role, add_as), Quoted{*call_.resume},
+                             " has the rule ", Quoted{group.role}, ", which is another program's");
   }
 }
 
@@ -206,8 +207,9 @@ nlohmann::json Model::describe() {
   nlohmann::json tensors = nlohmann::json::object();
   for (const auto& [name, entry] : entries_) {
     if (entry.steps.empty() && (!entry.weight || optimizer_.steps(entry.parameter) == 0)) continue;
-    if (entry.role->muon) tensors[name] = detail::json_of(optimizer_.choice(entry.parameter));
-    tensors[name]["optimizer"] = entry.role->muon ? "muon" : "adamw";
+    if (entry.role->rule == Muon::name)
+      tensors[name] = detail::json_of(optimizer_.choice(entry.parameter));
+    tensors[name]["optimizer"] = entry.role->rule;
     tensors[name]["clock"] = optimizer_.steps(entry.parameter);
   }
   return tensors;

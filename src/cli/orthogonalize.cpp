@@ -45,6 +45,7 @@ class Rewriter {
         forms_(select(call, reader_.header())),
         header_(reader_.header()) {
     if (comm.rank() == 0) discard_on_signal(file_.emplace(call.output, std::array{call.input}));
+    if (call.ns.rcond) rows_[0].emplace_back("ranks");
     std::vector<const StoredTensor*> replaced;
     for (std::size_t i = 0; i < forms_.size(); ++i) {
       if (!forms_[i]) continue;
@@ -139,7 +140,11 @@ class Rewriter {
     detail::require<Error>(result.write(*file_) && std::isfinite(distance), "tensor ",
                            detail::Quoted{tensor.name},
                            ": the iteration diverged; check the coefficients, or shorten the runs");
-    if (const auto tolerance = call_.ns.tolerance; tolerance && distance >= *tolerance) {
+    if (std::ranges::count(choice.ranks, -1) > 0)
+      warn(concat("tensor ", detail::Quoted{tensor.name}, " has no rank after ", choice.steps,
+                  " steps; the tolerance is beyond the steps or the precision"));
+    if (const auto tolerance = call_.ns.tolerance;
+        tolerance && !call_.ns.rcond && distance >= *tolerance) {
       const bool converged = choice.steps < call_.ns.steps.value_or(max_steps);
       warn(concat(
           "tensor ", detail::Quoted{tensor.name}, " has a residual of ", std::setprecision(3),
@@ -160,6 +165,7 @@ class Rewriter {
                          ? concat(choice.steps, ", deflated to ", choice.steps - choice.saved_steps)
                          : detail::joined(choice.runs, ","),
                      concat(std::setprecision(3), distance)});
+    if (call_.ns.rcond) rows_.back().push_back(detail::joined(choice.ranks, ","));
   }
 
   const OrthogonalizeCall& call_;

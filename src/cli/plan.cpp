@@ -24,25 +24,43 @@ std::string megabytes(Index bytes) {
 detail::Cut cut_of(const Role& role) {
   const detail::Tensor model =
       detail::contiguous(nullptr, role.stored->dtype->scalar, role.stored->shape, Order::row_major);
-  return role.muon ? cut(model, role.form) : detail::Cut{};
+  return role.has_matrices() ? cut(model, role.form) : detail::Cut{};
+}
+
+// By the number of a role's group.
+using Rules = std::vector<std::unique_ptr<detail::AnyRule>>;
+
+Rules rules_of(const PlanCall& call) {
+  Rules rules;
+  const auto add = [&]<class Settings>(const Settings& settings) {
+    rules.push_back(std::make_unique<detail::ModelOf<Settings>>(settings));
+    rules.back()->validate(detail::processor_of<Exec>);
+  };
+  std::apply([&](const auto&... all) { (add(all), ...); }, call.settings);
+  return rules;
 }
 
 // On the rank that has the most. Rank 0 has the largest shard, except of a flat buffer.
-Index largest_state(std::span<const Role> roles, const PlanCall& call) {
-  std::vector<Index> bytes(call.world);
+Index largest_state(std::span<const Role> roles, const Rules& rules,
+                    const std::vector<json>& owners, int world) {
+  std::vector<Index> bytes(world);
   Index everywhere = 0;
   for (const Role& role : roles) {
-    const detail::Spread spread = detail::spread_of(role.partition, call.world);
+    const detail::Spread spread = detail::spread_of(role.partition, world);
     if (role.stored->shape.size() == 0) continue;
-    const ScalarType type = role.stored->dtype->scalar;
-    const detail::StateLayout state =
-        role.muon ? detail::ModelOf<Muon>(call.muon).layout(type, cut_of(role))
-                  : detail::ModelOf<AdamW>(call.adamw).layout(type, {});
+    const detail::AnyRule& rule = *rules[role.group];
+    const detail::Cut cut = cut_of(role);
+    const detail::StateLayout state = rule.layout(role.stored->dtype->scalar, cut);
+    const auto count_piece = [&](Index block, Index matrix, const MatrixState& own,
+                                 const detail::PieceAddress&) {
+      const json& owner = owners[&role - roles.data()][matrix * std::ssize(cut.blocks) + block];
+      (own.replicated ? everywhere : bytes[owner.get<int>()]) +=
+          own.extents.rows * own.extents.cols * detail::size_of(detail::part_type(state.type));
+    };
+    for_each_piece(rule, cut, count_piece);
     Index element = 0;
     for (const auto& [name, buffer] : state.buffers)
-      (buffer.shape ? everywhere : element) +=
-          detail::size_of(buffer.shape ? detail::part_type(state.type) : state.type) *
-          buffer.shape.value_or(Shape{}).size();
+      element += buffer.shape ? 0 : detail::size_of(state.type);
     const bool in_buffer = role.partition.kind() == PartitionKind::flat_buffer;
     const int last = in_buffer ? spread.shard_at(spread.line - 1) : 0;
     for (int shard = spread.shard_at(0); shard <= last; ++shard)
@@ -75,7 +93,7 @@ void add_tensors(Result& result, std::span<const Role> roles, const std::vector<
     std::string strategy = sliced == 0                       ? "owner"
                            : sliced == std::ssize(owners[i]) ? "gram"
                                                              : "both";
-    if (!roles[i].muon) strategy = "adamw";
+    if (!roles[i].has_matrices()) strategy = "adamw";
     std::vector<std::string> shown;
     for (const json& owner : owners[i]) {
       if (shown.size() <= most_shown) shown.push_back(owner.is_null() ? "all" : owner.dump());
@@ -94,33 +112,30 @@ void add_tensors(Result& result, std::span<const Role> roles, const std::vector<
 
 Result plan(const PlanCall& call) {
   const detail::PlanSettings settings{call.world, detail::processor_of<Exec>, call.distribution};
-  detail::validate(call.muon.ns, settings.processor);
+  const Rules rules = rules_of(call);
   const detail::Header header = read_headers(call.params);
   const std::vector<Role> roles = call.rules.roles(header, call.world);
 
   const auto start = std::chrono::steady_clock::now();
   const auto mesh = detail::Mesh::of_world(call.world);
-  const detail::ModelOf<Muon> muon(call.muon);
-  std::map<std::pair<Index, Index>, std::shared_ptr<const MatrixWork>> works;
-  const auto work_of = [&](const detail::Block& block) {
-    auto& work = works[call.muon.normuon ? std::pair(block.outputs, block.inputs)
-                                         : std::pair<Index, Index>()];
-    return work ? work
-                : work = std::make_shared<MatrixWork>(muon.work(block.outputs, block.inputs));
-  };
+  detail::Works works;
   std::vector<detail::ShardedProblem> problems;
   std::vector<Index> first{0};
   for (const Role& role : roles) {
+    const auto work_of = [&](const detail::Block& block) {
+      return works.of(*rules[role.group], role.group, block);
+    };
     add_problems(problems, {detail::spread_of(role.partition, call.world), mesh.get()},
                  role.stored->shape, cut_of(role), role.stored->dtype->scalar, work_of);
     first.push_back(std::ssize(problems));
-    if (role.muon) warn_about_fold(*role.stored, role.form);
+    if (role.has_matrices()) warn_about_fold(*role.stored, role.form);
   }
   const detail::DistributedPlan plan = make_distributed_plan(problems, settings);
   const detail::Forecast step = forecast(problems, plan, settings);
   const std::chrono::duration<double> planning = std::chrono::steady_clock::now() - start;
 
-  const Index state = largest_state(roles, call);
+  const std::vector<json> owners = owners_of(first, plan);
+  const Index state = largest_state(roles, rules, owners, call.world);
   const auto [flops, bytes, latency] = settings.costs();
   const double speedup = step.seconds > 0 ? step.one_rank_seconds / step.seconds : 1;
   Result result{
@@ -140,7 +155,7 @@ Result plan(const PlanCall& call) {
        {"cost_model",
         {{"flops_per_second", flops}, {"bytes_per_second", bytes}, {"latency_seconds", latency}}}},
       ""};
-  add_tensors(result, roles, owners_of(first, plan));
+  add_tensors(result, roles, owners);
   const auto rounded = std::setprecision(3);
   result.text +=
       table({{"ranks", concat(call.world)},
@@ -152,8 +167,9 @@ Result plan(const PlanCall& call) {
               concat(megabytes(state), " of state, ", megabytes(step.buffer_bytes), " of buckets, ",
                      megabytes(step.workspace_bytes), " of workspace")},
              {"balance", concat(rounded, 100 * step.balance, "% (mean time over longest)")},
-             {"predicted",
-              concat(rounded, step.seconds, " s of Muon a step, ", speedup, " times one rank")},
+             {"predicted", concat(rounded, step.seconds,
+                                  call.rules.soap.empty() ? " s of Muon" : " s of Muon and SOAP",
+                                  " a step, ", speedup, " times one rank")},
              {"cost model",
               concat(rounded, flops, " flop/s, ", bytes, " bytes/s, ", latency, " s latency")}});
   return result;

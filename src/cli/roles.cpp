@@ -18,28 +18,31 @@ std::vector<Role> RoleRules::roles(const detail::Header& header, int world,
   }
   std::vector<Role> result;
   std::vector<std::string> names;
-  std::vector<std::string> muon_names;
+  std::vector<std::string> matrix_names;
   for (const Partition& partition : sharding.partitions(floating, world)) {
     const detail::StoredTensor& stored = *floating[result.size()];
-    Role& role = result.emplace_back(Role{&stored, partition, false, {.fold = Fold::flatten}});
-    const bool asked = matches(adamw, stored.name);
-    bool muon = stored.shape.rank() >= 2 && !asked;
-    role.group = muon ? 0 : 1;
+    Role& role = result.emplace_back(Role{&stored, partition, Muon::name, {.fold = Fold::flatten}});
+    const bool is_matrix = stored.shape.rank() >= 2;
+    const bool wants_adamw = matches(adamw, stored.name);
+    const bool wants_soap = is_matrix && !wants_adamw && matches(soap, stored.name);
+    if (wants_adamw || !is_matrix) std::tie(role.rule, role.group) = std::pair(AdamW::name, 1);
+    if (wants_soap) std::tie(role.rule, role.group) = std::pair(Soap::name, 2);
     if (manifest != nullptr) {
       const detail::SavedParameter& saved = manifest->parameters[&stored - header.tensors.data()];
-      muon = saved.role == Muon::name;
-      detail::require<BadFile>(!muon || !asked, "parameter ", detail::Quoted{stored.name},
-                               ": its role is ", saved.role, " in the checkpoint; expected adamw");
+      detail::require<BadFile>(saved.role == role.rule || !(wants_adamw || wants_soap),
+                               "parameter ", detail::Quoted{stored.name}, ": its role is ",
+                               saved.role, " in the checkpoint; expected ", role.rule);
+      role.rule = saved.role;
       role.form = saved.form;
       role.group = saved.group;
     }
-    role.muon = muon;
-    role.form = muon ? forms.form_of(stored, role.form) : MatrixForm{};
+    role.form = role.has_matrices() ? forms.form_of(stored, role.form) : MatrixForm{};
     names.push_back(stored.name);
-    if (muon) muon_names.push_back(stored.name);
+    if (role.has_matrices()) matrix_names.push_back(stored.name);
   }
   require_matches("--adamw", adamw, names, "floating tensor");
-  forms.require_used(muon_names);
+  require_matches("--soap", soap, matrix_names, "matrix that AdamW leaves");
+  forms.require_used(matrix_names);
   return result;
 }
 

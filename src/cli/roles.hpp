@@ -11,13 +11,15 @@ namespace kmuon::cli {
 struct Role {
   const detail::StoredTensor* stored;
   Partition partition;
-  bool muon;
+  std::string_view rule;  // a built-in one's name
   MatrixForm form{};
-  int group = 0;  // without a checkpoint, 0 for Muon and 1 for AdamW
+  int group = 0;  // without a checkpoint, 0 for Muon, 1 for AdamW and 2 for SOAP
+
+  [[nodiscard]] bool has_matrices() const { return rule != AdamW::name; }
 };
 
 struct RoleRules {
-  std::vector<std::string> adamw;
+  std::vector<std::string> adamw, soap;
   FormRules forms;
   Sharding sharding;
 

@@ -42,7 +42,7 @@ bool Costs::alike(const MatrixPlacement& a, const MatrixPlacement& b) const {
 
 Index Costs::triangle_bytes(const MatrixPlacement& matrix) const {
   const NewtonSchulz& options = *problems_[matrix.problem].work->polar;
-  const Precision precision = options.tolerance ? choice(matrix).precision : options.precision;
+  const Precision precision = tolerance_of(options) ? choice(matrix).precision : options.precision;
   const ScalarType stored = storage_type(precision, problems_[matrix.problem].block.is_complex);
   return triangle_size(std::min(matrix.area.rows, matrix.area.columns)) *
          size_of(arithmetic_type(stored));

@@ -4,6 +4,16 @@
 #include <kmuon/partition/window.hpp>
 
 namespace kmuon::detail {
+namespace {
+
+void share(const Communicator& comm, Outcome& outcome) {
+  for (const Taken own : comm.all_gather(outcome.most)) outcome.most.include(own);
+  if (outcome.ranks.empty()) return;
+  channel_of(comm).all_reduce({std::as_writable_bytes(std::span(outcome.ranks))}, NumberType::int32,
+                              Combine::max);
+}
+
+}  // namespace
 
 ShardedCall::ShardedCall(const Communicator& comm, std::span<const ShardedTensor> tensors,
                          const NewtonSchulz& options, const Distribution& distribution,
@@ -51,17 +61,16 @@ ShardedCall::ShardedCall(const Communicator& comm, std::span<const ShardedTensor
 }
 
 std::vector<Choice> ShardedCall::choices(const Communicator& comm,
-                                         std::span<const Taken> taken) const {
+                                         std::span<Outcome> outcomes) const {
   std::vector<Choice> all;
   for (std::size_t t = 0; t + 1 < first_problem_.size(); ++t) {
     const Problem& first = problems[first_problem_[t]];
-    const Choice choice = first.choice(processor_);
-    Taken most;
-    for (std::size_t i = first_problem_[t]; i < first_problem_[t + 1]; ++i) most.include(taken[i]);
-    if (first.work->polar->tolerance || choice.may_deflate) {
-      for (const Taken own : comm.all_gather(most)) most.include(own);
+    const std::span blocks =
+        outcomes.subspan(first_problem_[t], first_problem_[t + 1] - first_problem_[t]);
+    if (tolerance_of(*first.work->polar) || first.choice(processor_).may_deflate) {
+      for (Outcome& block : blocks) share(comm, block);
     }
-    all.push_back(as_taken(most, choice, *first.work->polar));
+    all.push_back(as_taken(blocks, first, processor_));
   }
   return all;
 }

@@ -58,6 +58,21 @@ std::shared_ptr<const MatrixWork> polar_alone(const NewtonSchulz& options) {
   return std::make_shared<const MatrixWork>(MatrixWork{.polar = options, .function = false});
 }
 
+Outcome::Outcome(const Problem& problem) {
+  if (problem.work->polar && problem.work->polar->rcond)
+    ranks.assign(problem.matrices, problem.block.rows * problem.block.columns == 0 ? 0 : -1);
+}
+
+Choice as_taken(std::span<const Outcome> blocks, const Problem& first, Processor processor) {
+  Taken most;
+  for (const Outcome& block : blocks) most.include(block.most);
+  Choice choice = as_taken(most, first.choice(processor), *first.work->polar);
+  for (std::size_t matrix = 0; matrix < blocks[0].ranks.size(); ++matrix) {
+    for (const Outcome& block : blocks) choice.ranks.push_back(block.ranks[matrix]);
+  }
+  return choice;
+}
+
 double Problem::likely_flops(Processor processor) const {
   const auto [short_side, long_side] = std::minmax(block.rows, block.columns);
   const double product =
@@ -78,7 +93,7 @@ BatchPlan::BatchPlan(const Problem& whole, const std::optional<Slice>& part, Pro
   const bool wide = is_wide(problem.source) || choice.precision == Precision::fp64;
   function_precision = wide ? Precision::fp64 : Precision::fp32;
   if (!polar)
-    choice = {choose_engine(EngineKind::automatic, function_precision, processor),
+    choice = {choose_engine(problem.work->engine, function_precision, processor),
               function_precision};
   function_engine = obstacle(choice.engine, function_precision, processor).empty()
                         ? choice.engine
@@ -91,10 +106,11 @@ BatchPlan::BatchPlan(const Problem& whole, const std::optional<Slice>& part, Pro
   options = {nullptr,
              choice.steps,
              polar->eps,
-             polar->tolerance.value_or(0),
+             tolerance_of(*polar).value_or(0),
              polar->scaling == Scaling::aol,
              choice.may_deflate,
              least_entry(choice.precision)};
+  options.rcond = polar->rcond.value_or(0);
   const auto [short_side, long_side] = std::minmax(slice.rows, slice.columns);
   if (!part && !problem.block.is_complex && !options.aol && !reads_values(*polar)) {
     const Index vector =
@@ -189,11 +205,16 @@ std::array<ProductShape, 3> BatchPlan::deflation_products() const {
   return {{{1, block, l, s}, {1, block, s, l}, {1, s, l, 2 * block}}};
 }
 
-std::vector<ProductShape> BatchPlan::function_products(Index count) const {
+std::vector<Extents> BatchPlan::function_shapes() const {
   std::vector<Extents> shapes = problem.work->scratch;
   shapes.push_back({slice.rows, problem.block.is_complex ? 2 * slice.columns : slice.columns});
   for (const MatrixState& state : problem.work->state) shapes.push_back(state.extents);
   for (std::size_t i = shapes.size(); i-- > 0;) shapes.push_back({shapes[i].cols, shapes[i].rows});
+  return shapes;
+}
+
+std::vector<ProductShape> BatchPlan::function_products(Index count) const {
+  const std::vector<Extents> shapes = function_shapes();
   std::vector<ProductShape> products;
   for (const Extents& left : shapes) {
     for (const Extents& right : shapes) {

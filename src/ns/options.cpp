@@ -10,7 +10,7 @@ namespace {
 
 int steps_of(const NewtonSchulz& options) {
   if (options.steps) return *options.steps;
-  if (options.tolerance) return max_steps;
+  if (tolerance_of(options)) return max_steps;
   return options.variant ? options.variant->default_steps() : schedule_of(options).default_steps();
 }
 
@@ -26,7 +26,7 @@ Algorithm choose_algorithm(const NewtonSchulz& options, Index short_side, Index 
   if (options.algorithm != Algorithm::automatic) return options.algorithm;
   if (!options.runs.empty()) return Algorithm::gram;
   // A tolerance is checked on a true Gram matrix, and nobody has measured a variant's runs.
-  if (options.tolerance || options.variant) return Algorithm::standard;
+  if (tolerance_of(options) || options.variant) return Algorithm::standard;
   // On a square matrix both take the same flops, and the standard one rounds less and packs less.
   const bool nearly_square = 8 * long_side <= 9 * short_side;
   return nearly_square ? Algorithm::standard : Algorithm::gram;
@@ -36,12 +36,14 @@ Precision precision_of(const NewtonSchulz& options, Index short_side, Index long
                        Processor processor, bool complex = false) {
   if (options.precision != Precision::fast) return options.precision;
   // A factor of five or more above where each format's residual stalls.
-  const double tolerance = options.tolerance.value_or(1);
+  const double tolerance = tolerance_of(options).value_or(1);
   const bool has_fp64 = options.engine == EngineKind::automatic ||
                         obstacle(options.engine, Precision::fp64, processor).empty();
-  if (tolerance < 1e-5 && has_fp64) return Precision::fp64;
+  // The smallest singular value that is kept magnifies the rounding of the largest.
+  const bool is_demanding = tolerance < 1e-5 || tolerance * options.rcond.value_or(1) < 1e-6;
+  if (is_demanding && has_fp64) return Precision::fp64;
   // The narrow formats have been held to the promise on real matrices only.
-  if (tolerance < 5e-3 || complex) return Precision::fp32;
+  if (tolerance < 5e-3 || options.rcond || complex) return Precision::fp32;
   return fast_precision(options.engine, short_side, long_side, processor);
 }
 
@@ -50,7 +52,7 @@ bool is_promised(const NewtonSchulz& options, int steps) {
   static const Schedule jordan;
   const auto is_jordan = [](const Coefficients& step) { return step == jordan[0]; };
   return options.precision == Precision::fast && steps == 5 && options.runs.empty() &&
-         !options.tolerance && !options.variant && options.scaling == Scaling::frobenius &&
+         !tolerance_of(options) && !options.variant && options.scaling == Scaling::frobenius &&
          std::ranges::all_of(schedule_of(options).entries(), is_jordan);
 }
 
@@ -79,13 +81,26 @@ void validate_variant(const Variant& variant, const Schedule& schedule) {
           " are set; expected one of them");
 }
 
+void validate_rcond(const NewtonSchulz& options, double rcond, Precision precision) {
+  require(options.schedule.is_open() && !options.variant && options.runs.empty() &&
+              options.algorithm != Algorithm::gram && options.scaling == Scaling::frobenius &&
+              options.deflation != Deflation::on,
+          "rcond has steps of its own: no schedule, variant, runs, Gram algorithm, AOL scaling or "
+          "deflation");
+  require(precision >= Precision::fp32, "the precision is ", name_of(precision),
+          "; with rcond, expected fast, fp32 or fp64");
+  const double least = precision == Precision::fp64 ? 1e-14 : 1e-6;  // below it, all is rounding
+  require(rcond >= least && rcond < 1, "rcond is ", rcond, "; expected a number in [", least,
+          ", 1) in ", name_of(precision));
+}
+
 }  // namespace
 
 const Schedule& schedule_of(const NewtonSchulz& options) {
   static const Schedule converging = Schedule::named("polar-express");
   static const Schedule after_aol = Schedule::named("aol");
   if (!options.schedule.is_open()) return options.schedule;
-  if (options.tolerance) return converging;
+  if (tolerance_of(options)) return converging;
   return options.scaling == Scaling::aol ? after_aol : options.schedule;
 }
 
@@ -93,14 +108,16 @@ void validate(const NewtonSchulz& options, Processor processor) {
   const int steps = steps_of(options);
   require(steps >= 0 && steps <= max_steps, "steps is ", steps, "; expected 0 to ", max_steps);
   require_non_negative("eps", options.eps);
-  const double tolerance = options.tolerance.value_or(1);
+  const double tolerance = tolerance_of(options).value_or(1);
   require(tolerance > 0 && std::isfinite(tolerance), "the tolerance is ", tolerance,
           "; expected a finite number above 0");
   require(steps > 0 || options.scaling != Scaling::aol,
           "AOL scaling is part of the first step, but steps is 0");
+  if (options.rcond)
+    validate_rcond(options, *options.rcond, precision_of(options, 0, 0, processor));
   if (options.variant) validate_variant(*options.variant, options.schedule);
   require(options.deflation != Deflation::on ||
-              (!options.variant && !options.tolerance && options.scaling != Scaling::aol),
+              (!options.variant && !tolerance_of(options) && options.scaling != Scaling::aol),
           "deflation is on, but needs a fixed schedule: no variant, tolerance or AOL scaling");
   for (const int run : options.runs) {
     require(run >= 1, "a run has ", run, " steps; expected at least 1");
@@ -150,7 +167,7 @@ Choice choose(const NewtonSchulz& options, Index rows, Index columns, Processor 
 Choice as_taken(Taken taken, Choice choice, const NewtonSchulz& options) {
   if (choice.may_deflate && taken.runs > 0 && taken.steps < choice.steps)
     return as_deflated(choice, taken.steps, taken.pairs);
-  for (; options.tolerance && choice.steps > taken.steps; choice.runs.pop_back())
+  for (; tolerance_of(options) && choice.steps > taken.steps; choice.runs.pop_back())
     choice.steps -= choice.runs.back();
   choice.step_products = step_products(options, choice.steps);
   return choice;

@@ -147,12 +147,12 @@ void Registry::validate_settings() const {
 }
 
 void Registry::require_layout(const Record& record, const StateLayout& state) const {
-  if (record.clock == 0) return;
+  if (record.clock == 0 && state.buffers.empty()) return;
   const StateLayout needed = layout_of(record);
   require(state == needed, "parameter ", Quoted{record.name}, " has ", state,
           ", but its group now calls for ", needed,
-          "; settings that shape the state, such as amsgrad, normuon and master_weights, cannot "
-          "change while there is state");
+          "; settings that shape the state, such as amsgrad, normuon, max_precond_dim and "
+          "master_weights, cannot change while there is state");
 }
 
 int Registry::index_of(AnyGroup group) const {

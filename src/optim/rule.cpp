@@ -77,6 +77,16 @@ StateLayout AnyRule::layout(ScalarType weights, const Cut& cut) const {
   return layout.buffers.empty() ? StateLayout{} : layout;
 }
 
+// Shapes with the same work share it, so that a matrix and its transpose can be in one batch.
+std::shared_ptr<const MatrixWork> Works::of(const AnyRule& rule, int group, const Block& block) {
+  std::shared_ptr<const MatrixWork>& own = known[{group, block.outputs, block.real_inputs()}];
+  if (own) return own;
+  std::shared_ptr<const MatrixWork>& last = latest[group];
+  const MatrixWork work = rule.valid_work(block.outputs, block.real_inputs());
+  if (!last || *last != work) last = std::make_shared<const MatrixWork>(work);
+  return own = last;
+}
+
 void for_each_piece(const AnyRule& rule, const Cut& cut,
                     FunctionRef<Index, Index, const MatrixState&, const PieceAddress&> visit) {
   std::vector<std::vector<MatrixState>> states;

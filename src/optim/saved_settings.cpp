@@ -11,7 +11,7 @@ template <class T>
 T explicit_steps(T value) {
   if constexpr (std::is_same_v<T, NewtonSchulz>) {
     const int steps = value.schedule.default_steps();
-    if (!value.steps && !value.tolerance &&
+    if (!value.steps && !tolerance_of(value) &&
         steps != Schedule(value.schedule.entries()).default_steps())
       value.steps = steps;
   }
@@ -29,9 +29,11 @@ json group_json(AnyRule& rule) {
 
 // Null for a rule of another program's.
 std::unique_ptr<AnyRule> built_in_rule(std::string_view role) {
-  if (role == Muon::name) return std::make_unique<ModelOf<Muon>>(Muon{});
-  if (role == AdamW::name) return std::make_unique<ModelOf<AdamW>>(AdamW{});
-  return nullptr;
+  std::unique_ptr<AnyRule> rule;
+  with_built_in_rule(role, [&]<class Settings>(const Settings& defaults) {
+    rule = std::make_unique<ModelOf<Settings>>(defaults);
+  });
+  return rule;
 }
 
 }  // namespace

@@ -53,10 +53,9 @@ void read_setting(const Field& field, T& value) {
     value = Schedule(entries);
   } else if constexpr (HasFields<T>) {
     T::fields(value, [&]<class Member>(const char* name, Member& member) {
-      // Checkpoints from before deflation lack that setting.
-      if constexpr (std::is_same_v<Member, Deflation>) {
-        if (!field.value->contains(name)) return void(member = {});
-      }
+      // Older checkpoints lack these.
+      const bool is_newer = std::is_same_v<Member, Deflation> || std::string_view(name) == "rcond";
+      if (is_newer && !field.value->contains(name)) return void(member = {});
       read_setting(field[name], member);
     });
   } else {

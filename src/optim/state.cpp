@@ -65,7 +65,7 @@ void OptimizerState::reset_state(Index i, Index clock) {
 
 void OptimizerState::prepare_first_steps(bool stepping) {
   for (Index i = 0; i < count(); ++i) {
-    if (registry.records[i].clock > 0) continue;
+    if (registry.records[i].clock > 0 || kept(i).is_borrowed) continue;
     const bool starts = stepping && registry.records[i].gradient;
     if (starts || !state(i).layout.buffers.empty())
       replace_state(i, starts ? fresh_state(i, true) : State{}, 0);
@@ -76,7 +76,6 @@ void OptimizerState::borrow_state(Index i, const std::map<std::string, Borrowed>
                                   Index clock) {
   const Record& record = registry.records[i];
   State state{registry.layout_of(record)};
-  require(clock > 0, "a clock of 0 has no state");
   for (const auto& [name, view] : buffers) {
     require(state.layout.buffers.contains(name), "it has no ", escaped(name), "; expected ",
             state.layout);
@@ -102,6 +101,7 @@ void OptimizerState::borrow_state(Index i, const std::map<std::string, Borrowed>
   require(buffers.size() == state.layout.buffers.size(), "it was lent ", buffers.size(),
           " buffers; expected ", state.layout);
   replace_state(i, std::move(state), clock);
+  kept(i).is_borrowed = !buffers.empty();
 }
 
 // All ranks go through the same list, so a pair's blocking messages cannot deadlock.

@@ -27,18 +27,9 @@ Problems::Problems(const Registry& registry) {
     state.push_back(rule->state());
     masters_.push_back(rule->wants_masters());
   }
-  std::vector<std::shared_ptr<const MatrixWork>> latest(registry.groups.size());
   for (const Record& record : registry.records) {
-    // Shapes with the same work share it, so that a matrix and its transpose can be in one batch.
     const auto work_of = [&](const Block& block) {
-      std::shared_ptr<const MatrixWork>& known =
-          works_[{record.group, block.outputs, block.real_inputs()}];
-      if (known) return known;
-      std::shared_ptr<const MatrixWork>& last = latest[record.group];
-      const MatrixWork work =
-          registry.groups[record.group]->valid_work(block.outputs, block.real_inputs());
-      if (!last || *last != work) last = std::make_shared<const MatrixWork>(work);
-      return known = last;
+      return works_.of(*registry.groups[record.group], record.group, block);
     };
     first.push_back(std::ssize(all));
     add_problems(all, record.sharding, record.window.partition.shape(), record.cut,
@@ -52,7 +43,7 @@ bool Problems::are_current(const Registry& registry) const {
     const AnyRule& rule = *registry.groups[group];
     if (rule.state() != state[group] || rule.wants_masters() != masters_[group]) return false;
   }
-  return std::ranges::all_of(works_, [&](const auto& known) {
+  return std::ranges::all_of(works_.known, [&](const auto& known) {
     const auto [group, outputs, inputs] = known.first;
     return registry.groups[group]->work(outputs, inputs) == *known.second;
   });

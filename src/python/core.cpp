@@ -1,6 +1,7 @@
 // kmuon._core: arrays by DLPack, and settings as JSON. The package's Python files give it manners.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
@@ -117,32 +118,59 @@ std::vector<std::tuple<int, int>> overlapping(const std::vector<Placed>& all) {
   return pairs;
 }
 
+/// A built-in rule, with settings from JSON.
+std::unique_ptr<detail::AnyRule> rule_from(const std::string& role, const std::string& settings) {
+  std::unique_ptr<detail::AnyRule> rule;
+  detail::with_role(role, [&]<class Settings>(const Settings&) {
+    rule = std::make_unique<detail::ModelOf<Settings>>(detail::settings_from<Settings>(settings));
+  });
+  return rule;
+}
+
+/// The names and shapes of a parameter's buffers that are not shaped like it.
+std::map<std::string, std::vector<Index>> matrix_state(const std::string& role,
+                                                       const std::string& settings,
+                                                       const std::vector<Index>& extents,
+                                                       const Form& form, bool complex) {
+  const ScalarType type = complex ? ScalarType::complex64 : ScalarType::fp32;
+  const detail::Tensor model = detail::contiguous(nullptr, type, Shape(std::span(extents)), {});
+  const detail::StateLayout layout =
+      rule_from(role, settings)->layout(type, detail::cut(model, form_of(form)));
+  std::map<std::string, std::vector<Index>> shapes;
+  for (const auto& [name, buffer] : layout.buffers) {
+    if (buffer.shape) shapes[name].assign(buffer.shape->begin(), buffer.shape->end());
+  }
+  return shapes;
+}
+
 // The caller keeps the weights and the state alive.
 class Stepper {
  public:
-  Stepper(bool on_gpu, int threads) : threads_(threads) {
+  Stepper(std::string role, bool on_gpu, int threads) : role_(std::move(role)), threads_(threads) {
     const Turn turn(threads_);
     core_.emplace(device_if(on_gpu), Communicator{});
   }
 
   void configure(int group, const std::string& settings) {
-    core_->visit([&](auto& optimizer, const auto&) {
-      while (std::ssize(groups_) <= group) groups_.push_back(optimizer.add_group(Muon{}));
-      optimizer.settings(groups_.at(group)) = detail::settings_from<Muon>(settings);
-    });
+    while (std::ssize(groups_) <= group) groups_.push_back(core_->add_group(role_));
+    const auto set = [&]<class Settings>(Group<Settings> handle) {
+      core_->visit([&](auto& optimizer, const auto&) {
+        optimizer.settings(handle) = detail::settings_from<Settings>(settings);
+      });
+    };
+    std::visit(set, groups_.at(group));
   }
 
-  /// `state` is the momentum and, under NorMuon, the row moment.
   void add(int group, const std::string& name, const Array& weight, const Form& form,
-           const std::vector<Array>& state) {
+           const std::map<std::string, Array>& state, Index clock) {
     core_->visit([&]<class Exec>(Optimizer<Exec>& optimizer, const Exec& exec) {
-      const std::array names{StateBuffer::momentum, StateBuffer::row_moment};
       std::vector<typename Optimizer<Exec>::LentBuffer> lent;
-      for (const Array& buffer : state)
-        lent.emplace_back(names.at(lent.size()), detail::ref_for(exec, written(buffer)));
-      parameters_.push_back(optimizer.add(groups_.at(group), name,
+      lent.reserve(state.size());
+      for (const auto& [key, buffer] : state)
+        lent.emplace_back(key, detail::ref_for(exec, written(buffer)));
+      parameters_.push_back(optimizer.add(detail::handle_of(groups_.at(group)), name,
                                           detail::ref_for(exec, written(weight)), form_of(form)));
-      optimizer.borrow_state(parameters_.back(), lent, 1);
+      optimizer.borrow_state(parameters_.back(), lent, clock);
     });
   }
 
@@ -163,9 +191,10 @@ class Stepper {
   }
 
  private:
+  std::string role_;
   int threads_;
   std::optional<detail::AnyOptimizer> core_;
-  std::vector<Group<Muon>> groups_;
+  std::vector<detail::BuiltInGroup> groups_;
   std::vector<Parameter> parameters_;
 };
 
@@ -192,6 +221,20 @@ void bind(nb::module_& core) {
                                detail::settings_from<NewtonSchulz>(options), form_of(form)))
         .dump();
   });
+  core.def("inverse_root", [](const Array& input, const Array& output, int p,
+                              const std::string& options, int threads) {
+    const Turn turn(threads);
+    const auto run = [&](const auto& exec) {
+      return inverse_root(exec, detail::ref_for(exec, tensor_of(input)),
+                          detail::ref_for(exec, written(output)), p,
+                          detail::settings_from<InverseRoot>(options));
+    };
+    std::vector<std::tuple<std::string, int, double, std::string>> reports;
+    for (const auto& [status, steps, residual, precision] :
+         is_on_gpu(input) ? run(detail::DeviceExec{}) : run(detail::HostExec{}))
+      reports.emplace_back(name_of(status), steps, residual, name_of(precision));
+    return reports;
+  });
   core.def("choose",
            [](Index rows, Index cols, const std::string& options, bool on_gpu, bool complex) {
              const auto processor = on_gpu ? detail::Processor::gpu : detail::Processor::cpu;
@@ -199,17 +242,14 @@ void bind(nb::module_& core) {
                                                    rows, cols, processor, complex))
                  .dump();
            });
-  core.def("check_settings", [](const std::string& settings, bool on_gpu) {
-    detail::ModelOf<Muon>(detail::settings_from<Muon>(settings))
-        .validate(on_gpu ? detail::Processor::gpu : detail::Processor::cpu);
+  core.def("check_settings", [](const std::string& role, const std::string& settings, bool on_gpu) {
+    rule_from(role, settings)->validate(on_gpu ? detail::Processor::gpu : detail::Processor::cpu);
   });
-  core.def("count_outputs", [](const std::vector<Index>& extents, const Form& form) {
+  core.def("matrix_state", matrix_state);
+  core.def("check_form", [](const std::vector<Index>& extents, const Form& form) {
     const Shape shape{std::span(extents)};
     detail::cut(detail::contiguous(nullptr, {}, shape, {}), form_of(form));
-    return detail::count_outputs(shape, form_of(form));
-  });
-  core.def("doubt_about_fold", [](const std::vector<Index>& extents, const Form& form) {
-    return detail::doubt_about_fold(Shape(std::span(extents)), form_of(form));
+    return detail::doubt_about_fold(shape, form_of(form));
   });
   core.def("overlapping", overlapping);
   core.def("setting_names", [] {
@@ -218,7 +258,7 @@ void bind(nb::module_& core) {
     return std::vector<std::string>(names.begin(), names.end());
   });
   nb::class_<Stepper>(core, "Stepper")
-      .def(nb::init<bool, int>())
+      .def(nb::init<std::string, bool, int>())
       .def("configure", &Stepper::configure)
       .def("add", &Stepper::add)
       .def("step", &Stepper::step);

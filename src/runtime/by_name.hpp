@@ -70,10 +70,12 @@ T settings_from(std::string_view text) {
 }
 
 inline json json_of(const Choice& choice) {
-  return {{"engine", name_of(choice.engine)},       {"details", choice.details},
-          {"precision", name_of(choice.precision)}, {"steps", choice.steps},
-          {"algorithm", name_of(choice.algorithm)}, {"runs", choice.runs},
-          {"may_deflate", choice.may_deflate}};
+  json object{{"engine", name_of(choice.engine)},       {"details", choice.details},
+              {"precision", name_of(choice.precision)}, {"steps", choice.steps},
+              {"algorithm", name_of(choice.algorithm)}, {"runs", choice.runs},
+              {"may_deflate", choice.may_deflate}};
+  if (!choice.ranks.empty()) object["ranks"] = choice.ranks;
+  return object;
 }
 
 }  // namespace kmuon::detail

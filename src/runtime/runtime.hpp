@@ -1,8 +1,10 @@
 // What the C and Python faces share: the public API, with its execution space chosen at run time.
 #pragma once
 
-#include <kmuon/ns/plan.hpp>
+#include <variant>
+
 #include <kmuon/optim/optimizer.hpp>
+#include <kmuon/orthogonalize.hpp>
 
 namespace kmuon::detail {
 
@@ -25,6 +27,20 @@ inline Choice orthogonalize_on(const std::optional<DeviceExec>& device, const Te
   return device ? run(*device) : run(HostExec{});
 }
 
+template <class... Rules>
+using GroupOfOne = std::variant<Group<Rules>...>;
+using BuiltInGroup = BuiltInRules<GroupOfOne>;
+
+template <class Action>
+void with_role(std::string_view role, const Action& action) {
+  require(with_built_in_rule(role, action), "the role is ", Quoted{role},
+          "; expected muon, adamw or soap");
+}
+
+inline AnyGroup handle_of(const BuiltInGroup& group) {
+  return std::visit([](AnyGroup any) { return any; }, group);
+}
+
 class AnyOptimizer {
  public:
   AnyOptimizer(const std::optional<DeviceExec>& device, const Communicator& comm)
@@ -36,6 +52,15 @@ class AnyOptimizer {
   template <class Action>
   decltype(auto) visit(const Action& action) {
     return device_ ? action(*on_device_, *device_) : action(*on_host_, HostExec{});
+  }
+
+  /// With its default settings.
+  BuiltInGroup add_group(std::string_view role) {
+    BuiltInGroup group;
+    with_role(role, [&](const auto& settings) {
+      visit([&](auto& optimizer, const auto&) { group = optimizer.add_group(settings); });
+    });
+    return group;
   }
 
  private:

@@ -13,12 +13,17 @@ constexpr double factorization_error = std::is_same_v<T, float> ? 3e-6 : 1e-14;
 
 // Calls check(engine, layout) as a user would, and then as a GPU does it.
 template <class T, class Check>
-void on_threads_and_teams(const Check& check) {
+void on_threads_and_teams(Index rows, Index cols, const Check& check) {
   Engine<Exec, precision_for<T>> engine;
   check(engine, Right{});
   check(engine, Left{});
   using Teams = detail::DeviceExecutor<Exec>;
-  detail::BoundEngine<Teams, detail::portable::Gemm<T>> teams{whole_space<Teams>()};
+  const detail::portable::Gemm<T> gemm;
+  const detail::Buffer<Exec> scratch(
+      "test::scratch",
+      detail::factorization_bytes(gemm, 1, rows, cols, whole_space<Teams>().workers()));
+  detail::BoundEngine<Teams, detail::portable::Gemm<T>> teams{
+      whole_space<Teams>(), gemm, {scratch.data()}};
   check(teams, Right{});
 }
 
@@ -34,9 +39,9 @@ std::vector<Dense> awkward_matrices(Index rows, Index cols) {
 
 TEST_CASE_TEMPLATE("orthonormal rows span what the first rows span, whatever the rank", T, float,
                    double) {
-  for (const auto& shape : {std::pair(1, 1), {5, 5}, {19, 70}}) {
+  for (const auto& shape : {std::pair(1, 1), {5, 5}, {19, 70}, {97, 101}}) {
     for (const Dense& a : awkward_matrices(shape.first, shape.second)) {
-      on_threads_and_teams<T>([&]<class Layout>(auto& engine, Layout) {
+      on_threads_and_teams<T>(a.rows, a.cols, [&]<class Layout>(auto& engine, Layout) {
         const auto view = view_of<T, Layout>(a);
         engine.assign(general(view), orthonormal_rows(general(view)));
         const Dense q = dense(view), whole = a * transpose(q);
@@ -53,11 +58,12 @@ TEST_CASE_TEMPLATE("orthonormal rows span what the first rows span, whatever the
 TEST_CASE_TEMPLATE("eigenpairs rebuild the matrix, and their values are those of an SVD", T, float,
                    double) {
   const double extreme = std::is_same_v<T, float> ? 0x1p60 : 0x1p600;
-  for (const Index side : {1, 2, 7, 40}) {
+  for (const Index side : {1, 2, 7, 40, 131}) {
     for (const Dense& half : awkward_matrices(side, side)) {
       for (const double scale : {1.0, extreme, 1 / extreme}) {
+        if (side > 100 && scale != 1) continue;
         const Dense s = half + transpose(half);
-        on_threads_and_teams<T>([&]<class Layout>(auto& engine, Layout) {
+        on_threads_and_teams<T>(side, side, [&]<class Layout>(auto& engine, Layout) {
           const auto vectors = view_of<T, Layout>(s), values = view_of<T, Layout>(Dense{side, 1});
           engine.assign(Eigenpairs(general(values), general(vectors)),
                         eigenpairs(symmetric(view_of<T>(scale * s))));
@@ -79,33 +85,35 @@ TEST_CASE_TEMPLATE("eigenpairs rebuild the matrix, and their values are those of
 }
 
 TEST_CASE("a factorization has the same bits in a batch as alone, and a NaN stays in its matrix") {
-  Dense all = noise(5 * 20, 20, 1);
-  all(41, 1) = NAN;
-  using Stack = Kokkos::View<float***, Right>;
-  Engine<Exec> engine;
-  const auto factored = [&](Index together) {
-    const Stack a = fill(Stack("a", 5, 20, 20), all), s("s", 5, 20, 20), values("values", 5, 20, 1);
-    engine.assign(symmetric(s), symmetric(general(a) + transposed(general(a))));
-    for (Index m = 0; m < 5; m += together) {
-      const auto some = [&](const auto& batch) { return together == 1 ? batch[m] : batch; };
-      engine.assign(some(general(a)), orthonormal_rows(some(general(a))));
-      engine.assign(Eigenpairs(some(general(values)), some(general(s))),
-                    eigenpairs(some(symmetric(s))));
+  for (const Index n : {20, 100}) {
+    Dense all = noise(5 * n, n, 1);
+    all(2 * n + 1, 1) = NAN;
+    using Stack = Kokkos::View<float***, Right>;
+    Engine<Exec> engine;
+    const auto factored = [&](Index together) {
+      const Stack a = fill(Stack("a", 5, n, n), all), s("s", 5, n, n), values("values", 5, n, 1);
+      engine.assign(symmetric(s), symmetric(general(a) + transposed(general(a))));
+      for (Index m = 0; m < 5; m += together) {
+        const auto some = [&](const auto& batch) { return together == 1 ? batch[m] : batch; };
+        engine.assign(some(general(a)), orthonormal_rows(some(general(a))));
+        engine.assign(Eigenpairs(some(general(values)), some(general(s))),
+                      eigenpairs(some(symmetric(s))));
+      }
+      return std::array{dense(a), dense(s), dense(values)};
+    };
+    const std::array batch = factored(5), alone = factored(1);
+    for (std::size_t i = 0; i < batch.size(); ++i) {
+      CHECK(std::isnan(norm(rows_of(batch.at(i), 2 * n, n))));
+      for (const Index first : {Index{0}, 3 * n})
+        CHECK(rows_of(batch.at(i), first, 2 * n) == rows_of(alone.at(i), first, 2 * n));
     }
-    return std::array{dense(a), dense(s), dense(values)};
-  };
-  const std::array batch = factored(5), alone = factored(1);
-  for (std::size_t i = 0; i < batch.size(); ++i) {
-    CHECK(std::isnan(norm(rows_of(batch.at(i), 40, 20))));
-    for (const Index first : {0, 60})
-      CHECK(rows_of(batch.at(i), first, 40) == rows_of(alone.at(i), first, 40));
   }
 }
 
 TEST_CASE("factorizations refuse shapes that do not fit") {
   Engine<Exec> engine;
   const auto matrix = [](Index rows, Index cols) { return view_of(Dense{rows, cols}); };
-  const auto tall = matrix(4, 3), s = matrix(4, 4), values = matrix(4, 1), large = matrix(513, 513);
+  const auto tall = matrix(4, 3), s = matrix(4, 4), values = matrix(4, 1);
   const auto diagonalize = [&](const auto& column, const auto& vectors, const auto& of) {
     engine.assign(Eigenpairs(general(column), general(vectors)), eigenpairs(symmetric(of)));
   };
@@ -118,7 +126,6 @@ TEST_CASE("factorizations refuse shapes that do not fit") {
   CHECK_REFUSED("eigenvectors is 4 x 3", diagonalize(values, tall, s));
   CHECK_REFUSED("eigenvalues overlap",
                 diagonalize(Kokkos::subview(s, Kokkos::ALL, std::pair(0, 1)), s, s));
-  CHECK_REFUSED("at most 512", diagonalize(values, large, large));
 }
 
 }  // namespace

@@ -104,6 +104,28 @@ TEST_CASE("a code's own restart goes through the state") {
   CHECK(restarted == w);
 }
 
+TEST_CASE("a group with the role soap steps along the signs in the first gradient's bases") {
+  const FromC c;
+  Dense w{6, 6}, dw = noise(6, 6, 1);
+  const Svd first(dw);
+  const kmuon_layout layout{2, {6, 6}, KMUON_FP64, KMUON_ROW_MAJOR};
+  int group = -1;
+  REQUIRE(kmuon_add_group(c.optimizer, "soap", &group) == KMUON_OK);
+  CHECK(kmuon_set(c.optimizer, group, "lr", 1) == KMUON_OK);
+  CHECK(kmuon_set(c.optimizer, group, "max_precond_dim", 6) == KMUON_OK);
+  CHECK(kmuon_add(c.optimizer, group, "w", w.values.data(), dw.values.data(), &layout, nullptr) ==
+        KMUON_OK);
+  CHECK(kmuon_step(c.optimizer, nullptr) == KMUON_OK);
+  const Dense turned = noise(6, 6, 2);
+  std::ranges::copy((first.u * turned * first.vt).values, dw.values.begin());
+  CHECK(kmuon_step(c.optimizer, nullptr) == KMUON_OK);
+  const Dense signs = tabulate(6, 6, [&](Index i, Index j) { return turned(i, j) > 0 ? -1 : 1; });
+  CHECK(error(w, first.u * signs * first.vt) < 1e-5);
+  void* basis = nullptr;
+  REQUIRE(kmuon_state(c.optimizer, 0, "right_basis.0", &basis, nullptr) == KMUON_OK);
+  CHECK(std::abs(*static_cast<double*>(basis)) == doctest::Approx(std::abs(first.vt(0, 0))));
+}
+
 TEST_CASE("work goes onto the stream that is given") {
   const Exec exec = detail::new_instance(Exec{});
   const Stream stream(exec);

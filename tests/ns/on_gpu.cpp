@@ -13,15 +13,17 @@ std::vector<Orthogonalized> as_on_gpu(const std::vector<Dense>& inputs,
                                    {{launch_pass<CopyUpdate>, launch_pass<CopyUpdate>}});
   detail::LocalPlan plan(detail::Processor::gpu);
   std::vector<Kokkos::View<double**, Right>> views;
+  detail::Problem problem;
   for (int i = 0; i < std::ssize(inputs); ++i) {
     const detail::Tensor tensor =
         detail::writable<Exec>(views.emplace_back(view_of<double>(inputs[i])));
     const detail::Block block = detail::cut(tensor, {}).blocks.front();
     const detail::MatrixStack stack = detail::fold(tensor, {0, 1});
     slots.table[i] = CopyUpdate::slot(block, stack, stack);
-    plan.add({block, 1, tensor.type, work}, {i, {}});
+    problem = {block, 1, tensor.type, work};
+    slots.outcomes[i] = detail::Outcome(problem);
+    plan.add(problem, {i, {}});
   }
-  const Choice choice = plan.kinds.front().choice;
   const Exec exec;
   detail::Scheduler<GpuExecutor> scheduler(exec, std::move(plan));
   const detail::Buffer<Exec> workspace("test::workspace", scheduler.workspace_bytes());
@@ -31,8 +33,31 @@ std::vector<Orthogonalized> as_on_gpu(const std::vector<Dense>& inputs,
   std::vector<Orthogonalized> all;
   all.reserve(inputs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i)
-    all.push_back({dense(views[i]), detail::as_taken(slots.taken[i], choice, options)});
+    all.push_back({dense(views[i]),
+                   detail::as_taken({&slots.outcomes[i], 1}, problem, detail::Processor::gpu)});
   return all;
+}
+
+std::pair<Dense, std::vector<RootReport>> roots_on_gpu(const std::vector<Dense>& inputs, int p,
+                                                       const InverseRoot& options) {
+  const Index count = std::ssize(inputs), side = inputs[0].rows;
+  using Stack = Kokkos::View<double***, Right>;
+  const Stack a("a", count, side, side), roots("roots", count, side, side);
+  const Stack room("room", count, InverseRoot::scratch(side).rows, side);
+  fill(a, tabulate(count * side, side,
+                   [&](Index i, Index j) { return inputs[i / side](i % side, j); }));
+  const Exec exec;
+  const detail::Buffer<Exec> scratch("test::scratch", 1 << 20);
+  const auto reserve = [&](Index bytes) {
+    REQUIRE(bytes <= 1 << 20);
+    return scratch.data();
+  };
+  const detail::ChosenGemm<GpuExecutor, double> gemm{
+      detail::choose_engine(options.engine, Precision::fp64, detail::Processor::gpu),
+      Precision::fp64};
+  const detail::CheckedEngine<GpuExecutor, double, false> engine(GpuExecutor(exec), gemm, reserve);
+  const auto reports = inverse_root(engine, general(a), general(roots), p, options, general(room));
+  return {dense(roots), reports};
 }
 
 }  // namespace kmuon::test

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include <kmuon/ns/options.hpp>
+#include <kmuon/ns/root_iteration.hpp>
 
 #include "support/dense.hpp"
 
@@ -17,6 +17,10 @@ struct Orthogonalized {
 /// The inputs have one shape, and make one batch.
 std::vector<Orthogonalized> as_on_gpu(const std::vector<Dense>& inputs,
                                       const NewtonSchulz& options);
+
+/// The roots of one batch, one below the other.
+std::pair<Dense, std::vector<RootReport>> roots_on_gpu(const std::vector<Dense>& inputs, int p,
+                                                       const InverseRoot& options);
 
 inline constexpr Precision gpu_fast = Precision::fp16;
 

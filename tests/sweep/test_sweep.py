@@ -63,6 +63,14 @@ class Sweep(ProgramTest):
         self.assertIn(HOSTILE, page.texts)
         self.assertIn(HOSTILE + ": portable", page.texts)
 
+    def test_inverse_roots_are_judged_and_reported(self):
+        rows = self.sweep("--shapes 24x48 --roots 2,4 --engines portable --batches 3")["benchmarks"]
+        self.assertEqual([row["name"][:7] for row in rows], ["root/2/", "root/4/"])
+        for row in rows:
+            self.assertTrue(0 < row["error"] < 1e-3 and 0 < row["residual"] < 1e-3, row)
+        self.assertEqual(self.report("a.json").returncode, 0)
+        self.assertIn("Inverse roots", Page(self.folder / "report.html").texts)
+
     def test_portability_is_the_harmonic_mean_over_equal_workloads(self):
         results = self.sweep("--shapes 8x8,9x9 --variants you --engines portable --batches 1")
         results["benchmarks"][0]["share_of_peak"] = 0.6

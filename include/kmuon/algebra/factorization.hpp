@@ -22,8 +22,6 @@ struct EigenpairsOf {
   S of;
 };
 
-inline constexpr Index max_eigenpairs = 512;
-
 /// Assigned to an `Eigenpairs`, so that S = vectorsᵀ · diagonal(values) · vectors.
 template <AnyMatrix S>
 KOKKOS_FUNCTION EigenpairsOf<S> eigenpairs(const S& s) {
@@ -46,7 +44,7 @@ namespace detail {
 template <class T>
 struct Orthonormalization {
   Operand<T> rows;
-  Operand<const T> of;
+  Operand<const T> of{};
 };
 
 template <class T>

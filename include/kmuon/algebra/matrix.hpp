@@ -78,6 +78,15 @@ class Matrix {
     return some;
   }
 
+  [[nodiscard]] KOKKOS_FUNCTION Matrix col_range(Index first_col, Index count) const
+    requires(S == Structure::general)
+  {
+    Matrix some = *this;
+    some.operand_.data += first_col * operand_.col_stride;
+    some.operand_.cols = count;
+    return some;
+  }
+
   /// A reference, but for const complex numbers, which may be those of an adjoint.
   KOKKOS_FUNCTION decltype(auto) operator()(Index i, Index j) const {
     const Index down = std::is_same_v<Layout, Kokkos::LayoutLeft> ? 1 : operand_.row_stride;

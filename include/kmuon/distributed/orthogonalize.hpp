@@ -25,9 +25,9 @@ class ShardedCall {
   ShardedCall(const Communicator& comm, std::span<const ShardedTensor> tensors,
               const NewtonSchulz& options, const Distribution& distribution, Processor processor);
 
-  /// What was done to each tensor's first block, with the most steps that any block took.
+  /// What all ranks have done to each tensor.
   [[nodiscard]] std::vector<Choice> choices(const Communicator& comm,
-                                            std::span<const Taken> taken) const;
+                                            std::span<Outcome> outcomes) const;
 
   std::vector<ShardedProblem> problems;
   std::vector<Slot> slots;
@@ -50,13 +50,16 @@ std::vector<Choice> orthogonalize_shards(const ExecSpace& exec, const Communicat
     pipeline.emplace(exec, comm, call.problems, distribution,
                      std::vector{matrix_kernels<Executor, CopyUpdate>()});
   });
-  for (Index i = 0; const Slot& slot : call.slots) pipeline->slots.table[i++] = slot;
+  for (Index i = 0; i < std::ssize(call.slots); ++i) {
+    pipeline->slots.table[i] = call.slots[i];
+    pipeline->slots.outcomes[i] = Outcome(call.problems[i]);
+  }
   while (pipeline->gather()) {
     pipeline->compute();
     pipeline->scatter();
   }
   wait_for(exec);
-  return call.choices(comm, pipeline->slots.taken);
+  return call.choices(comm, pipeline->slots.outcomes);
 }
 
 #define KMUON_ORTHOGONALIZE_SHARDS(Space, prefix)                                             \

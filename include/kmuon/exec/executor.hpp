@@ -2,8 +2,10 @@
 // `for_each(count, task)` orders its tasks after those of every earlier call.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <climits>
+#include <span>
 #include <string>
 
 #include <kmuon/core/memory.hpp>
@@ -82,6 +84,10 @@ struct HostExecutor {
   static T fetch(const T* value) {
     return *value;
   }
+  template <class T>
+  static void fetch(const T* values, std::span<T> copies) {
+    std::copy_n(values, copies.size(), copies.begin());
+  }
 
  private:
   void launch_threads(const std::string& name, Index count, LoopBody body) const {
@@ -141,13 +147,18 @@ struct DeviceExecutor {
 
   template <class T>
   T fetch(const T* value) const {
-    using Unmanaged = Kokkos::MemoryTraits<Kokkos::Unmanaged>;
     T copy{};
-    Kokkos::deep_copy(
-        *exec, Kokkos::View<T*, Kokkos::HostSpace, Unmanaged>(&copy, 1),
-        Kokkos::View<const T*, typename ExecSpace::memory_space, Unmanaged>(value, 1));
-    wait_for(*exec);
+    fetch(value, std::span(&copy, 1));
     return copy;
+  }
+  template <class T>
+  void fetch(const T* values, std::span<T> copies) const {
+    using Unmanaged = Kokkos::MemoryTraits<Kokkos::Unmanaged>;
+    using Memory = typename ExecSpace::memory_space;
+    Kokkos::deep_copy(*exec,
+                      Kokkos::View<T*, Kokkos::HostSpace, Unmanaged>(copies.data(), copies.size()),
+                      Kokkos::View<const T*, Memory, Unmanaged>(values, copies.size()));
+    wait_for(*exec);
   }
 };
 

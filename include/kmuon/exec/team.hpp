@@ -14,6 +14,8 @@ concept UsesSharedMemory = requires { typename Task::Shared; };
 
 /// A team of one thread, whose loops the compiler vectorizes.
 struct OneThread {
+  using execution_space = Kokkos::DefaultHostExecutionSpace;
+
   template <class Body>
   KOKKOS_FUNCTION void for_each(Index count, const Body& body) const {
     for (Index i = 0; i < count; ++i) body(i);

@@ -92,7 +92,7 @@ class Deflater {
       const Index strip = 8 * x.rows() * engine_.executor.workers();
       for (Index first = 0; first < x.cols(); first += strip) {
         const Index count = lesser(strip, x.cols() - first);
-        engine_.assign(column_range(y, first, count), g.q * column_range(x, first, count));
+        engine_.assign(y.col_range(first, count), g.q * x.col_range(first, count));
         probe.read(y, first, count);
       }
       // Real momenta stay below these. Four steps mean a flat spectrum, on which PyTorch has
@@ -126,7 +126,7 @@ class Deflater {
   template <AnyMatrix A>
   [[nodiscard]] auto widened(const A& a) const {
     if constexpr (is_narrow) {
-      const auto copy = column_range(MatrixFor<Exact>(memory_.wide), 0, a.cols());
+      const auto copy = MatrixFor<Exact>(memory_.wide).col_range(0, a.cols());
       exact_.assign(copy, axes::map(Unchanged{}, a));
       return MatrixFor<Exact, A::structure>(operand_in(copy));
     } else {

@@ -24,6 +24,7 @@ namespace detail {
 struct FunctionCall {
   const BatchPlan& plan;
   const FunctionWorkspace& workspace;
+  const Entry* entries;
   Index count;
   Index clock;
   std::span<std::byte> scratch;  // the engine's
@@ -33,13 +34,13 @@ struct FunctionCall {
 template <class Executor, class T>
 using FunctionEngine = CheckedEngine<Executor, T, false>;
 
-/// Returns the slab that has the result.
 template <class T, class Executor, class Rule>
-Slab call_function(const Rule& rule, const Executor& executor, const FunctionCall& call) {
+Slab call_function_in(const Rule& rule, const Executor& executor, const FunctionCall& call) {
   const BatchPlan& plan = call.plan;
   const auto reserve = [&call](Index bytes) {
     require(bytes <= std::ssize(call.scratch),
-            "it forms a product or a sum that is larger than its matrices' shapes allow");
+            "it forms a product, a sum or a factorization that is larger than its matrices' shapes "
+            "allow");
     return call.scratch.data();
   };
   const FunctionEngine<Executor, T> engine(
@@ -70,6 +71,13 @@ Slab call_function(const Rule& rule, const Executor& executor, const FunctionCal
   };
   require(is(m.x) || is(m.y), "it returned neither x nor y");
   return is(m.x) ? call.workspace.x : call.workspace.y;
+}
+
+/// Returns the slab that has the result.
+template <class Executor, class Rule>
+Slab call_function(const Rule& rule, const Executor& executor, const FunctionCall& call) {
+  return is_wide(call.workspace.x.type) ? call_function_in<double>(rule, executor, call)
+                                        : call_function_in<float>(rule, executor, call);
 }
 
 /// One of the states of a batch's matrices, where it is kept between steps.

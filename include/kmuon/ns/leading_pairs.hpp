@@ -9,11 +9,6 @@
 
 namespace kmuon::detail {
 
-template <AnyMatrix A>
-A column_range(const A& a, Index first, Index count) {
-  return transposed(transposed(a).row_range(first, count));
-}
-
 /// Sets each element to entry(i, j).
 template <class T, class Entry>
 struct Tabulate {
@@ -152,9 +147,7 @@ class LeadingPairs {
   [[nodiscard]] General spare(Index i = 0) const { return spare_.row_range(i * size(), size()); }
 
  private:
-  [[nodiscard]] General square() const {
-    return column_range(square_.row_range(0, size()), 0, size());
-  }
+  [[nodiscard]] General square() const { return square_.row_range(0, size()).col_range(0, size()); }
   [[nodiscard]] General column() const { return column_.row_range(0, size()); }
   [[nodiscard]] Column<T> fetch_column() const {
     agree(column_.row_range(0, greater<Index>(size(), 1)));

@@ -36,6 +36,8 @@ struct BatchPlan {
   [[nodiscard]] std::array<ProductShape, 2> polar_products(Index count) const;
   [[nodiscard]] std::array<ProductShape, 3> deflation_products() const;
   [[nodiscard]] std::vector<ProductShape> function_products(Index count) const;
+  /// Those of the function's matrices, and of their transposes.
+  [[nodiscard]] std::vector<Extents> function_shapes() const;
 
   /// That of the iteration's matrices.
   [[nodiscard]] ScalarType stored_type() const {

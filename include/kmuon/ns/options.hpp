@@ -47,6 +47,7 @@ struct NewtonSchulz {
   Scaling scaling = Scaling::frobenius;
   std::optional<Variant> variant{};  ///< in place of a schedule
   Deflation deflation = Deflation::automatic;
+  std::optional<double> rcond{};  ///< singular values up to rcond·σmax become 0, and the others 1
 
   bool operator==(const NewtonSchulz&) const = default;
 
@@ -62,6 +63,7 @@ struct NewtonSchulz {
     visit("scaling", self.scaling);
     visit("variant", self.variant);
     visit("deflation", self.deflation);
+    visit("rcond", self.rcond);
   }
 };
 
@@ -78,6 +80,8 @@ struct Choice {
   bool may_deflate = false;    ///< if a matrix's values allow it
   int deflated_pairs = 0;      ///< of what was taken: singular values that were treated apart
   int saved_steps = 0;         ///< of what was taken: those of `steps` that deflation did without
+  /// Of what was taken with `rcond`: one for each block of each matrix; −1 if it did not converge.
+  std::vector<int> ranks{};
 };
 
 namespace detail {
@@ -87,6 +91,7 @@ struct Taken {
   int steps = 0;
   int runs = 0;
   int pairs = 0;
+  int rank = -1;  // of one matrix, under rcond
 
   void include(Taken other) {
     *this = {greater(steps, other.steps), greater(runs, other.runs), greater(pairs, other.pairs)};
@@ -100,9 +105,13 @@ inline NewtonSchulz unasked_deflation_off(NewtonSchulz options, Processor proces
   return options;
 }
 
+inline std::optional<double> tolerance_of(const NewtonSchulz& options) {
+  return options.rcond ? options.tolerance.value_or(1e-6) : options.tolerance;
+}
+
 /// Whether the host looks at each matrix's values, which then iterates alone and unpadded.
 inline bool reads_values(const NewtonSchulz& options) {
-  return options.tolerance || (options.variant && parts_of(*options.variant).reads_values);
+  return tolerance_of(options) || (options.variant && parts_of(*options.variant).reads_values);
 }
 
 const Schedule& schedule_of(const NewtonSchulz& options);

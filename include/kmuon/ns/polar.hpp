@@ -4,7 +4,7 @@
 #include <kmuon/kernels/backends.hpp>
 #include <kmuon/ns/aol.hpp>
 #include <kmuon/ns/deflation.hpp>
-#include <kmuon/ns/options.hpp>
+#include <kmuon/ns/truncated_polar.hpp>
 
 namespace kmuon::detail {
 
@@ -17,6 +17,7 @@ struct PolarOptions {
   bool may_deflate = false;
   double least_entry = 0;  // of a product, in its precision
   bool has_gram = false;   // R is X·Xᵀ already
+  double rcond = 0;        // 0 for none
 };
 
 template <AnyEngine Engine>
@@ -31,9 +32,7 @@ struct PolarMatrices {
 /// Whether ‖R − I‖ / √s is below the tolerance. A NaN goes on, and so spreads through its matrix.
 template <AnyEngine Engine>
 bool has_converged(const Engine& engine, const PolarMatrices<Engine>& m, double tolerance) {
-  engine.assign(m.column, row_norms(m.gram.r - identity()));  // which all threads can share
-  return in_full_precision(engine).value(frobenius_norm(m.column)) <
-         tolerance * std::sqrt(m.x.rows());
+  return shared_norm(engine, m.column, m.gram.r - identity()) < tolerance * std::sqrt(m.x.rows());
 }
 
 template <class Engine>
@@ -58,6 +57,11 @@ std::optional<Taken> deflate(const Engine& engine, PolarMatrices<Engine>& m,
 KMUON_ANY_EXECUTOR_TEMPLATE(AnyEngine Engine)
 Taken polar(const Engine& engine, PolarMatrices<Engine>& m, const PolarOptions& options,
             Collectives* ranks) {
+  if constexpr (HostEngine<Engine> && sizeof(typename Engine::value_type) >= 4) {
+    if (options.rcond > 0)
+      return truncated_polar(engine, m.x, m.y, m.gram, m.column, options.rcond, options.tolerance,
+                             options.step_count, ranks);
+  }
   const GramPlacement<HostEngine<Engine>> placement{ranks};
   [[maybe_unused]] bool may_deflate = options.may_deflate;
   Taken taken;

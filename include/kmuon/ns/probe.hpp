@@ -74,7 +74,7 @@ class Probe {
 
   /// Takes in some columns of the result.
   void read(const General& x, Index first, Index count) const {
-    engine_.assign(column_range(px_, first, count), p_ * column_range(x, first, count));
+    engine_.assign(px_.col_range(first, count), p_ * x.col_range(first, count));
   }
 
   /// Once it has read all. `image(i)` is the result's singular value along a pair.
@@ -88,7 +88,7 @@ class Probe {
     engine_.assign(ph_, last.coefficients.a * p_ + p_ * g.z);
     engine_.assign(phr_, ph_ * g.r);
     engine_.assign(defect_, square_ - phr_ * transposed(ph_));
-    const General along = column_range(ph_, 0, pairs.size());
+    const General along = ph_.col_range(0, pairs.size());
     engine_.assign(pairs.spare(), pairs.diagonal_of(image) * pairs.vectors());
     engine_.assign(along, p_ * transposed(pairs.spare()));
     engine_.assign(defect_, defect_ - gram(along));

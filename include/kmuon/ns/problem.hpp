@@ -33,6 +33,7 @@ struct MatrixWork {
   std::optional<double> flops{};  ///< the function's, for the planner; by default, one product's
   bool slices = false;            ///< the function also works on a slice of the long side
   bool reads_values = false;      ///< it calls engine.value, and so gets one matrix at a time
+  EngineKind engine = EngineKind::automatic;  ///< the function's, unless `polar` names its own
 
   bool operator==(const MatrixWork&) const = default;
 };
@@ -81,6 +82,19 @@ struct Problem {
   /// For one matrix.
   [[nodiscard]] double likely_flops(Processor processor) const;
 };
+
+/// What Newton–Schulz has made of one problem's matrices.
+struct Outcome {
+  Outcome() = default;
+  /// With room for the ranks, if there are to be any.
+  explicit Outcome(const Problem& problem);
+
+  Taken most{};
+  std::vector<int> ranks{};  // by matrix
+};
+
+/// What was done to a tensor's first block, with the most steps that any block took, and all ranks.
+Choice as_taken(std::span<const Outcome> blocks, const Problem& first, Processor processor);
 
 std::shared_ptr<const MatrixWork> polar_alone(const NewtonSchulz& options);
 

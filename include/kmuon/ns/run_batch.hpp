@@ -58,6 +58,14 @@ Index bytes_for(const BatchPlan& plan, Index count, int threads) {
                           ChosenGemm<Executor, T>{engine, precision}.scratch_bytes(shape, threads));
     });
   };
+  const auto make_room_to_factor = [&](EngineKind engine, bool wide, Index batch, Extents shape) {
+    const auto bytes = [&](const auto& gemm) {
+      return factorization_bytes(gemm, batch, lesser(shape.rows, shape.cols),
+                                 greater(shape.rows, shape.cols), threads);
+    };
+    scratch = greater(scratch, wide ? bytes(ChosenGemm<Executor, double>{engine, Precision::fp64})
+                                    : bytes(ChosenGemm<Executor, float>{engine, Precision::fp32}));
+  };
   if (plan.problem.work->polar)
     make_room(plan.choice.engine, plan.choice.precision, plan.stored_type(),
               plan.polar_products(count));
@@ -65,6 +73,7 @@ Index bytes_for(const BatchPlan& plan, Index count, int threads) {
     const ScalarType full = arithmetic_type(plan.stored_type());
     make_room(plan.choice.engine, is_wide(full) ? Precision::fp64 : Precision::fp32, full,
               plan.deflation_products());
+    make_room_to_factor(plan.choice.engine, is_wide(full), 1, {largest_block, largest_block});
   }
   if (plan.batch_bound > 0) {
     const ScalarType full = arithmetic_type(plan.stored_type());
@@ -73,10 +82,16 @@ Index bytes_for(const BatchPlan& plan, Index count, int threads) {
               std::array<ProductShape, 2>{
                   {{count, v.rows, v.rows, v.columns}, {count, v.rows, v.columns, v.rows}}});
   }
-  if (plan.problem.work->function)
+  if (plan.problem.work->function) {
     make_room(plan.function_engine, plan.function_precision, storage_type(plan.function_precision),
               plan.function_products(count));
-  return plan.lay_out(count).bytes + greater(scratch, cache_line);
+    for (const Extents shape : plan.function_shapes())
+      make_room_to_factor(plan.function_engine, plan.function_precision == Precision::fp64, count,
+                          shape);
+  }
+  // A number for each matrix passes through it on the way to the host.
+  return plan.lay_out(count).bytes +
+         greater(scratch, round_up(count * Index{sizeof(double)}, cache_line));
 }
 
 template <class Executor>
@@ -90,6 +105,7 @@ struct BatchRun {
   Collectives* ranks;
   Lookahead* ahead = nullptr;
   DeflationNotes<Executor>* notes = nullptr;  // if a GPU may deflate
+  const Entry* entries = nullptr;             // on the host, if there is a function
 
   Taken run(Index count, std::span<std::byte> memory) const {
     const auto [w, f, thin, bytes] = plan.lay_out(count, memory.data());
@@ -165,7 +181,8 @@ struct BatchRun {
     const auto kept = [&](Index i) { return KeptState{batch, i, states, f.state[i].columns}; };
     for (Index i = 0; i < states; ++i)
       copy_matrices(executor, count, chunks(i), kept(i), f.state[i]);
-    const Slab result = kernels.function(executor, {plan, f, count, clock, scratch, ranks});
+    const Slab result =
+        kernels.function(executor, {plan, f, entries, count, clock, scratch, ranks});
     for (Index i = 0; i < states; ++i)
       copy_matrices(executor, count, chunks(i), f.state[i], kept(i));
     return result;

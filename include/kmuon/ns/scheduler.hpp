@@ -13,11 +13,11 @@ namespace kmuon::detail {
 template <class Executor>
 struct Slots {
   Slots(Index count, std::vector<RuleKernels<Executor>> rules)
-      : table("kmuon::ns::slots", count), kernels(std::move(rules)), taken(count) {}
+      : table("kmuon::ns::slots", count), kernels(std::move(rules)), outcomes(count) {}
 
   TableFor<Slot, Executor> table;
   std::vector<RuleKernels<Executor>> kernels;  // by rule
-  std::vector<Taken> taken;                    // the most that a matrix has taken here
+  std::vector<Outcome> outcomes;               // of the matrices that are computed here
 };
 
 template <class Executor>
@@ -142,14 +142,17 @@ void Scheduler<Executor>::run_batch(const Call& call, const Executor& executor,
                                  call.slots.table[entries[0].slot].clock,
                                  call.ranks,
                                  call.ahead,
-                                 call.notes};
+                                 call.notes,
+                                 entries.data()};
   const Taken of_all = batch.run(std::ssize(entries), memory);
   if (kind.options.tolerance == 0 && !kind.choice.may_deflate) return;
   for (const Entry& entry : entries) {
     const Taken taken = kind.batch_bound > 0 ? call.notes->taken[&entry - entries.data()] : of_all;
-    Kokkos::atomic_fetch_max(&call.slots.taken[entry.slot].steps, taken.steps);
-    Kokkos::atomic_fetch_max(&call.slots.taken[entry.slot].runs, taken.runs);
-    Kokkos::atomic_fetch_max(&call.slots.taken[entry.slot].pairs, taken.pairs);
+    Outcome& outcome = call.slots.outcomes[entry.slot];
+    Kokkos::atomic_fetch_max(&outcome.most.steps, taken.steps);
+    Kokkos::atomic_fetch_max(&outcome.most.runs, taken.runs);
+    Kokkos::atomic_fetch_max(&outcome.most.pairs, taken.pairs);
+    if (!outcome.ranks.empty()) outcome.ranks[entry.corner.matrix] = taken.rank;
   }
 }
 

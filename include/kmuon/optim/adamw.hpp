@@ -9,13 +9,33 @@
 namespace kmuon {
 namespace detail {
 
+/// What a running mean that starts at 0 has reached after so many steps.
+inline double adam_bias(double beta, Index steps) {
+  return 1 - std::pow(beta, static_cast<double>(steps));
+}
+
+/// The first moment over the root of the second, whose bias it corrects.
+struct AdamDirection {
+  AdamDirection(double beta2, double epsilon, Index steps)
+      : correction(1 / std::sqrt(adam_bias(beta2, steps))), eps(epsilon) {}
+
+  double correction;
+  double eps;
+
+  template <class Real>
+  KOKKOS_FUNCTION Real operator()(Real first, Real second) const {
+    const Real scale = std::sqrt(second) * Real(correction) + Real(eps);
+    // With eps = 0, a gradient that has always been 0 must not give 0/0.
+    return first / (scale + Real(scale == 0));
+  }
+};
+
 struct AdamWUpdate {
   double beta1;
   double beta2;
-  double eps;
   double decay;
   double rate;
-  double second_correction;
+  AdamDirection direction;
   StateRange range;
 
   template <class Real>
@@ -30,12 +50,10 @@ struct AdamWUpdate {
     const Real m = Real(beta1) * first + Real(1 - beta1) * g;
     const Real v = Real(beta2) * second + Real(1 - beta2) * g * g;
     const Real most = greater(v, largest);
-    const Real scale = std::sqrt(most) * Real(second_correction) + Real(eps);
     first = range.capped(m);
     second = range.kept_positive(v);
     largest = range.kept_positive(most);
-    // With eps = 0, a gradient that has always been 0 must not give 0/0.
-    return m / (scale + Real(scale == 0));
+    return direction(m, most);
   }
 
   template <class Real>
@@ -84,16 +102,12 @@ struct AdamW {
   }
 
   [[nodiscard]] detail::AdamWUpdate update(const RuleStep& step) const {
-    const auto bias = [&](double beta) {
-      return 1 - std::pow(beta, static_cast<double>(step.clock));
-    };
     const double rate = detail::rounded_up_to_zero(lr);
     return {beta1,
             beta2,
-            eps,
             1 - rate * detail::rounded_up_to_zero(weight_decay),
-            rate / bias(beta1),
-            1 / std::sqrt(bias(beta2)),
+            rate / detail::adam_bias(beta1, step.clock),
+            {beta2, eps, step.clock},
             detail::StateRange::of(step.state_type)};
   }
 };

@@ -114,6 +114,14 @@ template <class Settings>
 using ModelOf = std::conditional_t<std::is_same_v<Settings, Muon>, RuleModel<NorMuon, Muon>,
                                    RuleModel<Settings>>;
 
+/// One MatrixWork for each group and shape.
+struct Works {
+  std::shared_ptr<const MatrixWork> of(const AnyRule& rule, int group, const Block& block);
+
+  std::map<std::array<Index, 3>, std::shared_ptr<const MatrixWork>> known;  // by group and sides
+  std::map<int, std::shared_ptr<const MatrixWork>> latest;                  // by group
+};
+
 /// Where a piece of a matrix's state lies: the buffer's name, and its first element there.
 struct PieceAddress {
   std::string buffer;

@@ -57,6 +57,7 @@ class Optimizer {
 
   Group<Muon> add_group(const Muon& settings) { return {stepper_->add_group(settings)}; }
   Group<AdamW> add_group(const AdamW& settings) { return {stepper_->add_group(settings)}; }
+  Group<Soap> add_group(const Soap& settings) { return {stepper_->add_group(settings)}; }
   /// A rule of your own, under a name of its own.
   template <UpdateRule Rule>
     requires(!detail::is_reserved(Rule::name))
@@ -223,7 +224,8 @@ class Optimizer {
   }
 
   /// The parameter's state is these views from now on, at this clock. They must be all of its
-  /// buffers, each with the type and the layout that state() would show.
+  /// buffers, each with the type and the layout that state() would show. At a clock of 0 they must
+  /// hold what reset_state() would give.
   void borrow_state(Parameter parameter, const std::vector<LentBuffer>& buffers, Index clock) {
     require_count("the clock", clock);
     std::map<std::string, detail::Borrowed> lent;

@@ -60,6 +60,7 @@ class OptimizerState {
     // What the plan's slots hold, so that a steady step does not fold every tensor again.
     std::optional<Tensor> described_gradient{};
     bool described = false;
+    bool is_borrowed = false;  // and so stays at a clock of 0 too
   };
 
   [[nodiscard]] Index count() const { return std::ssize(registry.records); }

@@ -59,7 +59,7 @@ inline constexpr std::array optional_members{
 };  // namespace kmuon
 
 constexpr bool is_reserved(std::string_view name) {
-  return name.empty() || name == "muon" || name == "adamw" || name == "constant";
+  return name.empty() || name == "muon" || name == "adamw" || name == "soap" || name == "constant";
 }
 
 /// A schedule that ends at 0 may round to just below it, which counts as 0.

@@ -6,7 +6,7 @@
 
 namespace kmuon::detail {
 
-/// Every parameter's problems, with one MatrixWork for each group and shape.
+/// Every parameter's problems.
 class Problems {
  public:
   explicit Problems(const Registry& registry);
@@ -20,8 +20,7 @@ class Problems {
 
  private:
   std::vector<bool> masters_;  // by group
-  std::map<std::array<Index, 3>, std::shared_ptr<const MatrixWork>>
-      works_;  // by group, outputs and inputs
+  Works works_;
 };
 
 /// Its tensors are matrices in the whole tensor's indices, or else each is one row of the shard.

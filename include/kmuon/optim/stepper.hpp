@@ -14,11 +14,12 @@ class Stepper : public OptimizerState {
   explicit Stepper(const ExecSpace& space, Communicator world = {});
   ~Stepper();
 
-  /// This compiles the rule's kernels. The library holds those of the two below.
+  /// This compiles the rule's kernels. The library holds those of the three below.
   template <class Settings>
   AnyGroup add_rule(const Settings& settings);
   AnyGroup add_group(const Muon& settings);
   AnyGroup add_group(const AdamW& settings);
+  AnyGroup add_group(const Soap& settings);
 
   StepReport step();
   Index workspace_bytes();
@@ -64,8 +65,7 @@ AnyGroup Stepper<Executor>::add_rule(const Settings& settings) {
                   "kmuon: a rule with a function needs work(outputs, inputs) too.");
     kernels.function = [rule = &model->rule](const Executor& executor, const FunctionCall& call) {
       try {
-        return is_wide(call.workspace.x.type) ? call_function<double>(*rule, executor, call)
-                                              : call_function<float>(*rule, executor, call);
+        return call_function(*rule, executor, call);
       } catch (const InvalidArgument& error) {  // which would say that nothing has changed
         throw Error(concat("the function of the rule ", Quoted{Rule::name}, ": ", error.what()));
       }
@@ -83,6 +83,11 @@ AnyGroup Stepper<Executor>::add_group(const Muon& settings) {
 
 template <class Executor>
 AnyGroup Stepper<Executor>::add_group(const AdamW& settings) {
+  return add_rule(settings);
+}
+
+template <class Executor>
+AnyGroup Stepper<Executor>::add_group(const Soap& settings) {
   return add_rule(settings);
 }
 

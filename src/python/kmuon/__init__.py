@@ -1,21 +1,22 @@
-"""Newton–Schulz orthogonalization of NumPy arrays and PyTorch tensors.
+"""Orthogonalization and inverse roots of NumPy arrays and PyTorch tensors, by Newton–Schulz.
 
-The optimizer is `kmuon.torch.Muon`.
+The optimizers are `kmuon.torch.Muon` and `kmuon.torch.SOAP`.
 """
 
 import importlib
 import json
+import operator
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeVar, overload
 
 import numpy as np
 
 from . import _bridge, _core
 from ._core import Error
 
-__all__ = ["Choice", "Error", "choice", "orthogonalize"]
+__all__ = ["Choice", "Error", "RootReport", "choice", "inverse_root", "orthogonalize"]
 __version__ = _core.version
 
 Array = TypeVar("Array")
@@ -32,6 +33,18 @@ class Choice:
     may_deflate: bool = False
 
 
+@dataclass(frozen=True)
+class RootReport:
+    status: str  # "converged", or what is wrong with the matrix
+    steps: int
+    residual: float  # ‖Xᵖ·A − I‖ / √n
+    precision: str
+
+    @property
+    def converged(self) -> bool:
+        return self.status == "converged"
+
+
 def choice(
     rows: int, cols: int, *, on_gpu: bool = False, is_complex: bool = False, **options: Any
 ) -> Choice:
@@ -41,9 +54,17 @@ def choice(
     )
 
 
+@overload
 def orthogonalize(
-    x: Array,
-    out: Array | None = None,
+    x: Array, out: Array | None = None, *, return_rank: Literal[False] = False, **options: Any
+) -> Array: ...
+@overload
+def orthogonalize(
+    x: Array, out: Array | None = None, *, return_rank: Literal[True], **options: Any
+) -> tuple[Array, Any]: ...
+def orthogonalize(
+    x: Any,
+    out: Any = None,
     *,
     fold: str | None = None,
     transposed: bool = False,
@@ -51,23 +72,25 @@ def orthogonalize(
     split_repeats: int = 1,
     output_axes: _bridge.Axes = (),
     input_axes: _bridge.Axes = (),
+    return_rank: bool = False,
     **options: Any,
-) -> Array:
+) -> Any:
     """Orthogonalizes a matrix, or each of a stack, where it lies. Autograd does not follow it.
 
     The fold is "stack", unless `output_axes` and `input_axes` say which axes make a matrix.
     `out` may be `x` itself, or have any other layout and precision. The options are
     `schedule` (a name, or rows of a, b, c), `steps`, `eps`, `precision`, `algorithm`, `runs`,
-    `engine`, `tolerance`, `scaling` and `deflation`.
+    `engine`, `tolerance`, `scaling`, `deflation` and `rcond`.
+
+    With `rcond`, singular values up to rcond·σmax become 0, and the others 1. `return_rank` then
+    adds the number of those: an int for a matrix, and else an array with one for each matrix.
     """
-    source: Any = x
-    if isinstance(source, np.ndarray) and not _bridge.is_addressable(source):
-        source = source.astype(source.dtype.newbyteorder("="))
-    elif _bridge.is_tensor(source):
-        source = source.resolve_conj().resolve_neg()
+    if return_rank and options.get("rcond") is None:
+        raise ValueError("return_rank needs rcond, below which a singular value does not count")
+    source = _bridge.readable(x)
     given = _bridge.lent(source, "the input")
     if out is None:
-        out = (sys.modules["torch"] if _bridge.is_tensor(x) else np).empty_like(source)
+        out = _bridge.empty_like(source)
     elif isinstance(out, np.ndarray) and not out.flags.writeable:
         raise ValueError("out is read-only")
     keys = dict(
@@ -83,10 +106,60 @@ def orthogonalize(
     done = _core.orthogonalize(given, _bridge.lent(out, "out"), form, text, _bridge.threads())
     if _bridge.is_tensor(out):
         sys.modules["torch"].autograd.graph.increment_version(out)
-    steps = json.loads(done)["steps"]
-    if options.get("tolerance") is not None and steps == (options.get("steps") or 99):
+    taken = json.loads(done)
+    steps, ranks = taken["steps"], np.array(taken.get("ranks", ()), int)
+    if options.get("rcond") is not None:
+        if (ranks < 0).any():
+            _bridge.warn(f"a matrix has no rank after {steps} steps", RuntimeWarning)
+    elif options.get("tolerance") is not None and steps == (options.get("steps") or 99):
         _bridge.warn(f"it stopped at {steps} steps, and not at the tolerance", RuntimeWarning)
-    return cast(Array, out)
+    if not return_rank:
+        return out
+    if form == ("stack", bool(transposed), 1, [], [], [], 1):
+        ranks = ranks.reshape(source.shape[:-2])
+    return out, ranks.item() if source.ndim == 2 and ranks.size == 1 else ranks
+
+
+@overload
+def inverse_root(
+    a: Array, p: int, *, return_reports: Literal[False] = False, **options: Any
+) -> Array: ...
+@overload
+def inverse_root(
+    a: Array, p: int, *, return_reports: Literal[True], **options: Any
+) -> tuple[Array, list[RootReport]]: ...
+def inverse_root(a: Any, p: int, *, return_reports: bool = False, **options: Any) -> Any:
+    """A^(−1/p) of a symmetric positive definite matrix, or of each of a stack, for p = 1, 2 or 4.
+
+    The options are `tolerance` (1e-6), `ridge` (0), `precision` and `engine`. A matrix that fails
+    raises `kmuon.Error`. With `return_reports` it gets NaNs instead, and each matrix a report.
+    """
+    source = _bridge.readable(a)
+    given = _bridge.lent(source, "the input")
+    out = _bridge.empty_like(source)
+    text = _bridge.as_json(options)
+    done = _core.inverse_root(
+        given, _bridge.lent(out, "out"), operator.index(p), text, _bridge.threads()
+    )
+    reports = [RootReport(*fields) for fields in done]
+    if return_reports:
+        return out, reports
+    for number, report in enumerate(reports):
+        if not report.converged:
+            raise Error(_failure(report, np.unravel_index(number, source.shape[:-2])))
+    return out
+
+
+def _failure(report: RootReport, index: Sequence[Any]) -> str:
+    which = f"matrix {list(map(int, index))}" if index else "the matrix"
+    if report.status == "not converged":
+        return (
+            f"{which} has not converged: rounding in {report.precision} leaves a residual of "
+            f"{report.residual:.2g}; raise the tolerance, or add a ridge"
+        )
+    if report.status == "not positive definite":
+        return f"{which} is not positive definite in {report.precision}; if singular, add a ridge"
+    return f"{which} is {report.status}"
 
 
 def __getattr__(name: str) -> Any:

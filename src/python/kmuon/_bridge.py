@@ -49,6 +49,17 @@ def check_tensor(x: Any, what: str) -> None:
         raise TypeError(f"{what} is {x.dtype}; expected one of {', '.join(TYPES)}")
 
 
+def readable(x: Any) -> Any:
+    """A copy only of what the core cannot read where it lies."""
+    if isinstance(x, np.ndarray) and not is_addressable(x):
+        return x.astype(x.dtype.newbyteorder("="))
+    return x.resolve_conj().resolve_neg() if is_tensor(x) else x
+
+
+def empty_like(x: Any) -> Any:
+    return (sys.modules["torch"] if is_tensor(x) else np).empty_like(x)
+
+
 def lent(x: Any, what: str) -> object:
     """The same memory, once whatever was queued for it is done."""
     if is_tensor(x):

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from . import _bridge, _core, choice
@@ -13,7 +13,13 @@ JORDAN = (3.4445, -4.7750, 2.0315)
 ADJUSTMENTS = {None: "original", "spectral_unclamped": "sqrt_aspect"}
 # State dicts of earlier releases lack these.
 NEWER_OPTIONS = dict(
-    tolerance=None, scaling="frobenius", algorithm="auto", runs=(), engine="auto", deflation="auto"
+    tolerance=None,
+    scaling="frobenius",
+    algorithm="auto",
+    runs=(),
+    engine="auto",
+    deflation="auto",
+    rcond=None,
 )
 NEWER_DEFAULTS: Group = dict(NEWER_OPTIONS, output_axes=(), input_axes=(), split_repeats=1)
 SAME_IN_CORE = [
@@ -38,7 +44,7 @@ WITHOUT_EFFECT = {
 
 def step_setters(group: Group) -> set[str]:
     """The keys that call for another default number of steps than PyTorch's five."""
-    unset = {"schedule": None, "tolerance": None, "scaling": "frobenius"}
+    unset = {"schedule": None, "tolerance": None, "rcond": None, "scaling": "frobenius"}
     keys = {key for key, value in unset.items() if _bridge.plain(group[key]) != value}
     return keys | {"runs"} if len(group["runs"]) > 0 else keys
 
@@ -46,7 +52,7 @@ def step_setters(group: Group) -> set[str]:
 def own_steps(group: Group) -> int:
     if len(group["runs"]) > 0:
         return int(sum(group["runs"]))
-    options = {key: group[key] for key in ("tolerance", "scaling")}
+    options = {key: group[key] for key in ("tolerance", "rcond", "scaling")}
     return choice(1, 1, schedule=_schedule(group), **options).steps
 
 
@@ -98,20 +104,21 @@ def concerning(what: str) -> Iterator[None]:
         raise ValueError(f"{what}: {error}") from None
 
 
-def check(number: int, group: Group) -> None:
+def check(number: int, group: Group, rule: str, settings: Callable[[Group], str]) -> None:
     """Refuses what can never work. What a caller may still change before the step is a warning."""
     with concerning(f"group {number}"):
-        _core.check_settings(settings(group), any(p.is_cuda for p in group["params"]))
+        on_gpu = any(p.is_cuda for p in group["params"])
+        _core.check_settings(rule.lower(), settings(group), on_gpu)
     for index, p in enumerate(group["params"]):
         what = subject(name_of(number, group, index))
         with concerning(what):
-            if p.ndim < 2:
+            if p.ndim < 2 and rule == "Muon":
                 raise ValueError(
                     f"Muon needs parameters of two or more axes, but this has size {p.size()}; "
                     "give biases and norms to AdamW"
                 )
-            _core.count_outputs(p.shape, form(group, p.ndim))
-        if doubt := _core.doubt_about_fold(p.shape, form(group, p.ndim)):
+            doubt = p.ndim >= 2 and _core.check_form(p.shape, form(group, p.ndim))
+        if doubt:
             _bridge.warn(f"{what}: {doubt}")
         try:
             _bridge.check_tensor(p, what)

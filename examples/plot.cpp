@@ -3,14 +3,18 @@
 #include <algorithm>
 #include <cmath>
 
-void plot(std::ostream& svg, const std::vector<Curve>& curves, int last_step) {
+void plot(std::ostream& svg, const std::vector<Curve>& curves, const char* title,
+          const char* axis) {
   constexpr double left = 70, right = 690, top = 40, bottom = 380;
-  double lowest = 0.1;
+  double lowest = 0.1, last = 0;
   for (const Curve& curve : curves) {
     for (const double error : curve.errors) lowest = std::min(lowest, error);
+    last = std::max(last, curve.positions.back());
   }
+  const double digit_value = std::pow(10, std::floor(std::log10(last / 4)));
+  const double tick = std::ceil(last / 4 / digit_value) * digit_value;
   const int decades = static_cast<int>(std::ceil(-std::log10(lowest)));
-  const auto x = [&](double fraction) { return left + (right - left) * fraction; };
+  const auto x = [&](double position) { return left + (right - left) * position / (4 * tick); };
   const auto y = [&](double error) {
     return top - (bottom - top) * std::log10(std::min(1.0, error)) / decades;
   };
@@ -23,8 +27,7 @@ void plot(std::ostream& svg, const std::vector<Curve>& curves, int last_step) {
   svg << "<svg xmlns='http://www.w3.org/2000/svg' width='720' height='430' "
          "font-family='sans-serif' "
          "font-size='13'>\n<rect width='720' height='430' fill='white'/>\n";
-  text(left, 22, "start",
-       "Burgers operator: relative error on validation data (faint: other learning rates)");
+  text(left, 22, "start", title);
   for (int decade = 0; decade <= decades; ++decade) {
     for (const double digit : {1, 2, 5}) {
       const double error = digit * std::pow(10, -decade);
@@ -34,18 +37,18 @@ void plot(std::ostream& svg, const std::vector<Curve>& curves, int last_step) {
     }
   }
   for (int quarter = 0; quarter <= 4; ++quarter)
-    text(x(quarter / 4.0), bottom + 18, "middle", last_step * quarter / 4);
-  text(x(0.5), bottom + 38, "middle", "step");
+    text(x(quarter * tick), bottom + 18, "middle", quarter * tick);
+  text(x(2 * tick), bottom + 38, "middle", axis);
 
   double legend = top;
   for (const Curve& curve : curves) {
     svg << "<polyline fill='none' stroke='" << curve.colour
         << (curve.chosen ? "' stroke-width='2.5" : "' opacity='0.25") << "' points='";
-    const auto last = static_cast<double>(curve.errors.size() - 1);
     for (std::size_t i = 0; i < curve.errors.size(); ++i)
-      svg << x(static_cast<double>(i) / last) << ',' << y(curve.errors[i]) << ' ';
+      svg << x(curve.positions[i]) << ',' << y(curve.errors[i]) << ' ';
     svg << "'/>\n";
-    if (curve.chosen) text(right - 8, legend += 20, "end", curve.label, curve.colour);
+    if (curve.chosen && !curve.label.empty())
+      text(right - 8, legend += 20, "end", curve.label, curve.colour);
   }
   svg << "</svg>\n";
 }

@@ -1,0 +1,49 @@
+"""SOAP in plain PyTorch, after algorithms 3 and 4 of its paper (arXiv 2409.11321)."""
+
+import torch
+
+
+class PlainSoap:
+    """For one matrix. Its first gradient only starts the bases."""
+
+    def __init__(
+        self,
+        weight: torch.Tensor,
+        lr: float = 3e-3,
+        betas: tuple[float, float] = (0.95, 0.95),
+        weight_decay: float = 0.01,
+        precondition_frequency: int = 10,
+        max_precond_dim: int = 10000,
+        shampoo_beta: float | None = None,
+    ):
+        self.weight, self.lr, self.betas, self.weight_decay = weight, lr, betas, weight_decay
+        self.frequency, self.shampoo_beta = precondition_frequency, shampoo_beta or betas[1]
+        self.steps = -1
+        self.m, self.v = torch.zeros_like(weight), torch.zeros_like(weight)
+        sides = {axis: n for axis, n in enumerate(weight.shape) if 1 < n <= max_precond_dim}
+        self.grams = {axis: weight.new_zeros(n, n) for axis, n in sides.items()}
+        self.bases: dict[int, torch.Tensor] = {}  # with an eigenvector in each column
+
+    def rotated(self, a: torch.Tensor, back: bool = False) -> torch.Tensor:
+        for axis, q in self.bases.items():
+            q = q.T if back else q
+            a = q.T @ a if axis == 0 else a @ q
+        return a
+
+    def step(self, g: torch.Tensor) -> None:
+        self.steps += 1
+        beta1, beta2 = self.betas
+        if self.steps > 0:
+            self.m.lerp_(g, 1 - beta1)
+            self.v.lerp_(self.rotated(g).square(), 1 - beta2)
+            scale = (self.v / (1 - beta2**self.steps)).sqrt_().add_(1e-8)
+            update = self.rotated(self.rotated(self.m) / scale, back=True)
+            self.weight.mul_(1 - self.lr * self.weight_decay)
+            self.weight.sub_(update, alpha=self.lr / (1 - beta1**self.steps))
+        for axis, gram in self.grams.items():
+            rows = g if axis == 0 else g.T
+            gram.addmm_(rows, rows.T, beta=self.shampoo_beta, alpha=1 - self.shampoo_beta)
+            if self.steps == 0:
+                self.bases[axis] = torch.linalg.eigh(gram).eigenvectors.flip(1)
+            elif self.steps % self.frequency == 0:
+                self.bases[axis] = torch.linalg.qr(gram @ self.bases[axis]).Q

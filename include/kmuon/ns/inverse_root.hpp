@@ -1,0 +1,77 @@
+// Inverse roots of a view's matrices, with the threads, the batches and the memory taken care of.
+#pragma once
+
+#include <kmuon/ns/root_iteration.hpp>
+#include <kmuon/ns/tensor_function.hpp>
+
+namespace kmuon {
+namespace detail {
+
+/// In turn, until every matrix has converged. It refuses a bad call.
+std::vector<Precision> precisions_to_try(const Tensor& input, const Tensor& output, int p,
+                                         const InverseRoot& options);
+
+/// The iteration, as a rule's function.
+struct RootFunction {
+  int p;
+  const InverseRoot& options;
+  const Entry* entries;
+  std::span<RootReport> reports;
+
+  [[nodiscard]] auto function(const auto& engine, const auto& m) const {
+    for (Index i = 0;
+         const RootReport& own : inverse_root(engine, m.x, m.y, p, options, m.scratch[0]))
+      reports[entries[i++].corner.matrix] = own;
+    return m.y;
+  }
+};
+
+template <class ExecSpace>
+std::vector<RootReport> inverse_roots(const ExecSpace& exec, const Tensor& input,
+                                      const Tensor& output, int p, const InverseRoot& options) {
+  using Executor = ExecutorFor<ExecSpace>;
+  std::vector<RootReport> reports;
+  const auto function = [&](const Executor& executor, const FunctionCall& call) {
+    return call_function(RootFunction{p, options, call.entries, reports}, executor, call);
+  };
+  const auto may_do_better = [](const RootReport& report) {
+    return report.status == RootStatus::not_positive_definite ||
+           report.status == RootStatus::not_converged || report.status == RootStatus::not_finite;
+  };
+  for (const Precision precision : precisions_to_try(input, output, p, options)) {
+    const Index side = input.shape[input.shape.rank() - 1];
+    constexpr double usual_products = 30;
+    // On a CPU a batch would gain nothing, and its steps would depend on the number of threads.
+    const MatrixWork work{.scratch = {InverseRoot::scratch(side)},
+                          .flops = usual_products * std::pow(side, 3),
+                          .reads_values = Executor::processor == Processor::cpu,
+                          .engine = options.engine};
+    TensorFunction<ExecSpace> roots(exec, input, {.fold = Fold::stack},
+                                    std::make_shared<const MatrixWork>(work),
+                                    storage_type(precision), function);
+    reports.assign(roots.cut.matrices, {});
+    roots.run(input, output);
+    wait_for(exec);
+    if (std::ranges::none_of(reports, may_do_better)) break;
+  }
+  return reports;
+}
+
+#define KMUON_INVERSE_ROOTS(Space, prefix)                                           \
+  prefix template std::vector<RootReport> inverse_roots(const Space&, const Tensor&, \
+                                                        const Tensor&, int, const InverseRoot&);
+KMUON_FOR_DEFAULT_SPACES(KMUON_INVERSE_ROOTS, extern)
+
+}  // namespace detail
+
+/// A^(−1/p) of a symmetric positive definite matrix, or of each of a stack, for p = 1, 2 or 4. It
+/// returns when the output is written, with a report for each matrix. One that fails gets NaNs.
+template <class ExecSpace, detail::AnyView Input, detail::AnyView Output>
+[[nodiscard]] std::vector<RootReport> inverse_root(const ExecSpace& exec, const Input& input,
+                                                   const Output& output, int p,
+                                                   const InverseRoot& options = {}) {
+  return detail::inverse_roots(exec, detail::readable<ExecSpace>(input),
+                               detail::writable<ExecSpace>(output), p, options);
+}
+
+}  // namespace kmuon

@@ -1,0 +1,205 @@
+// SOAP: Adam in the eigenbases of the running means of G·Gᵀ and Gᵀ·G.
+// N. Vyas et al., "SOAP: Improving and Stabilizing Shampoo using Adam" (2024).
+#pragma once
+
+#include <cmath>
+
+#include <kmuon/optim/adamw.hpp>
+
+namespace kmuon {
+namespace detail {
+
+struct SoapUpdate {
+  double decay;
+  double rate;
+
+  /// Sums of the squares of larger gradients would overflow, and never recover.
+  template <class Real>
+  [[nodiscard]] KOKKOS_FUNCTION Real prologue(Real g) const {
+    constexpr Real largest = sizeof(Real) == 4 ? 1e14 : 1e140;
+    return greater(-largest, lesser(g, largest));
+  }
+
+  template <class Real>
+  KOKKOS_FUNCTION void epilogue(Real x, Real& weight) const {
+    weight = Real(decay) * weight - Real(rate) * x;
+  }
+};
+
+struct MeanSquare {
+  double beta;
+
+  template <class Real>
+  KOKKOS_FUNCTION Real operator()(Real mean, Real g) const {
+    return Real(beta) * mean + Real(1 - beta) * g * g;
+  }
+};
+
+/// The sides of a batch's matrices that are rotated. A basis has an eigenvector in each row.
+template <class Engine, class General>
+class Eigenbases {
+ public:
+  /// Each side has two states, after Adam's two.
+  Eigenbases(const Engine& engine, const RuleMatrices<General>& m, bool left, bool right)
+      : engine_(engine), scratch_(m.scratch[0]) {
+    if (left) sides_.push_back({m.state[2], m.state[3], false});
+    if (right) sides_.push_back({m.state[m.state.size() - 2], m.state.back(), true});
+    if (left && right && m.outputs > m.inputs) std::swap(sides_[0], sides_[1]);
+  }
+
+  void accumulate(const General& g, double beta) const {
+    for (const Side& side : sides_) {
+      const auto mean = symmetric(side.gram);
+      engine_.assign(mean, beta * mean + (1 - beta) * gram(side.of(g)));
+    }
+  }
+
+  /// After the first gradient. That takes the short side's eigenvectors to the long side's, whose
+  /// other eigenvalues are 0.
+  void start(const General& g) const {
+    if (sides_.empty()) return;
+    const Side &first = sides_.front(), &last = sides_.back();
+    engine_.assign(Eigenpairs(square_for(first).col_range(0, 1), first.basis),
+                   eigenpairs(symmetric(first.gram)));
+    if (sides_.size() == 1) return;
+    engine_.assign(last.basis, 0 * last.basis);
+    engine_.assign(last.basis.row_range(0, first.basis.rows()), first.basis * first.of(g));
+    engine_.assign(last.basis, orthonormal_rows(last.basis));
+  }
+
+  /// One sweep of subspace iteration.
+  void refresh() const {
+    for (const Side& side : sides_) {
+      engine_.assign(square_for(side), side.basis * symmetric(side.gram));
+      engine_.assign(side.basis, orthonormal_rows(square_for(side)));
+    }
+  }
+
+  // In both, the two handles trade places once for each side.
+  void rotate(General& a, General& spare) const { apply(a, spare, false); }
+  void rotate_back(General& a, General& spare) const { apply(a, spare, true); }
+
+ private:
+  struct Side {
+    General gram, basis;
+    bool is_right;
+
+    /// With this side as its rows.
+    [[nodiscard]] General of(const General& a) const { return is_right ? transposed(a) : a; }
+  };
+
+  [[nodiscard]] General square_for(const Side& side) const {
+    return scratch_.row_range(0, side.basis.rows()).col_range(0, side.basis.rows());
+  }
+
+  void apply(General& a, General& spare, bool back) const {
+    for (const Side& side : sides_) {
+      engine_.assign(side.of(spare), (back ? transposed(side.basis) : side.basis) * side.of(a));
+      std::swap(a, spare);
+    }
+  }
+
+  const Engine& engine_;
+  General scratch_;
+  std::vector<Side> sides_;  // the short one first
+};
+
+}  // namespace detail
+
+/// The names and the defaults are those of the authors' code.
+struct Soap {
+  static constexpr const char* name = "soap";
+
+  double lr = 3e-3;
+  double weight_decay = 0.01;
+  double beta1 = 0.95;
+  double beta2 = 0.95;
+  double eps = 1e-8;
+  std::optional<double> shampoo_beta{};  ///< of the Gram matrices' means; by default beta2
+  int precondition_frequency = 10;       ///< steps between two refreshes of the bases
+  Index max_precond_dim = 10000;         ///< a longer side is not rotated
+
+  bool operator==(const Soap&) const = default;
+
+  static void fields(auto& self, const auto& visit) {
+    visit("lr", self.lr);
+    visit("weight_decay", self.weight_decay);
+    visit("beta1", self.beta1);
+    visit("beta2", self.beta2);
+    visit("eps", self.eps);
+    visit("shampoo_beta", self.shampoo_beta);
+    visit("precondition_frequency", self.precondition_frequency);
+    visit("max_precond_dim", self.max_precond_dim);
+  }
+
+  void validate() const {
+    using namespace detail;
+    require_non_negative("SOAP's lr", rounded_up_to_zero(lr));
+    require_non_negative("SOAP's weight decay", rounded_up_to_zero(weight_decay));
+    require_non_negative("SOAP's eps", eps);
+    require_beta("SOAP's beta1", beta1);
+    require_beta("SOAP's beta2", beta2);
+    require_beta("shampoo_beta", shampoo_beta.value_or(0));
+    require(precondition_frequency >= 1, "precondition_frequency is ", precondition_frequency,
+            "; expected at least 1");
+  }
+
+  /// Both moments lie in the rotated space, and so with the whole matrix.
+  [[nodiscard]] static std::vector<std::string> state() { return {}; }
+
+  [[nodiscard]] MatrixWork work(Index outputs, Index inputs) const {
+    MatrixWork work{
+        .state = {{"momentum", {outputs, inputs}}, {"second_moment", {outputs, inputs}}}};
+    const double elements = static_cast<double>(outputs) * static_cast<double>(inputs);
+    double flops = 100 * elements;  // as long as the passes take
+    Index longest = 0;
+    for (const bool left : {true, false}) {
+      const Index side = left ? outputs : inputs;
+      if (!rotates(side)) continue;
+      work.state.push_back({left ? "left_gram" : "right_gram", {side, side}});
+      work.state.push_back({left ? "left_basis" : "right_basis", {side, side}});
+      const auto n = static_cast<double>(side);
+      flops += 5 * n * elements + (4 * n * elements + 5 * n * n * n) / precondition_frequency;
+      longest = std::max(longest, side);
+    }
+    work.scratch = {{longest, longest}};
+    work.flops = flops;
+    return work;
+  }
+
+  [[nodiscard]] auto function(const auto& engine, const auto& m) const {
+    const detail::Eigenbases bases(engine, m, rotates(m.outputs), rotates(m.inputs));
+    const Index step = m.clock - 1;
+    auto x = m.x, spare = m.y, momentum = m.state[0];
+    const auto second_moment = m.state[1];
+
+    bases.accumulate(x, shampoo_beta.value_or(beta2));
+    if (step == 0) {  // in its own bases a gradient is diagonal, and Adam would lift the rounding
+      bases.start(x);
+      return x;
+    }
+    bases.rotate(x, spare);
+    engine.assign(momentum, beta1 * momentum + (1 - beta1) * x);
+    engine.assign(second_moment, axes::map(detail::MeanSquare{beta2}, second_moment, x));
+    engine.assign(x, axes::map(detail::AdamDirection(beta2, eps, step), momentum, second_moment));
+    bases.rotate_back(x, spare);
+    if (step % precondition_frequency == 0) {
+      bases.rotate_back(momentum, spare);
+      bases.refresh();
+      bases.rotate(momentum, spare);
+    }
+    return x;
+  }
+
+  [[nodiscard]] detail::SoapUpdate update(const RuleStep& step) const {
+    if (step.clock == 1) return {1, 0};
+    const double rate = detail::rounded_up_to_zero(lr);
+    return {1 - rate * detail::rounded_up_to_zero(weight_decay),
+            rate / detail::adam_bias(beta1, step.clock - 1)};
+  }
+
+ private:
+  [[nodiscard]] bool rotates(Index side) const { return side > 1 && side <= max_precond_dim; }
+};
+
+}  // namespace kmuon

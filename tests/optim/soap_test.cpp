@@ -1,0 +1,240 @@
+// SOAP against the paper's algorithm as plain fp64 loops, and Shampoo against an SVD.
+#include "rule/shampoo.hpp"
+#include "support/events.hpp"
+#include "support/folder.hpp"
+#include "support/gpu_executor.hpp"
+#include "support/ranks.hpp"
+
+namespace kmuon::test {
+namespace {
+
+const Soap quick_soap{.lr = 0.1,
+                      .beta1 = 0.9,
+                      .shampoo_beta = 0.8,
+                      .precondition_frequency = 3,
+                      .max_precond_dim = 150};
+
+Dense gram_schmidt(Dense a) {
+  for (Index i = 0; i < a.rows; ++i) {
+    Dense row = rows_of(a, i, 1);
+    for (Index k = 0; k < 2 * i; ++k) {
+      const Dense earlier = rows_of(a, k % i, 1);
+      row = row - (row * transpose(earlier))(0, 0) * earlier;
+    }
+    std::ranges::copy((1 / norm(row) * row).values, &a(i, 0));
+  }
+  return a;
+}
+
+/// With the settings of `quick_soap`. As in the paper, its momentum is not rotated.
+struct PlainSoap {
+  Dense w, m{w.rows, w.cols}, v{w.rows, w.cols};
+  Dense left{w.rows, w.rows}, right{w.cols, w.cols};
+  Dense left_basis = eye(w.rows), right_basis = eye(w.cols);
+  int steps = -1;
+
+  static bool rotates(const Dense& gram) { return gram.rows > 1 && gram.rows <= 150; }
+
+  void step(const Dense& g) {
+    if (++steps > 0) update(g);
+    left = 0.8 * left + 0.2 * (g * transpose(g));
+    right = 0.8 * right + 0.2 * (transpose(g) * g);
+    refresh(left_basis, left);
+    refresh(right_basis, right);
+  }
+
+  void refresh(Dense& basis, const Dense& gram) const {
+    if (rotates(gram) && steps % 3 == 0)
+      basis = steps == 0 ? Svd(gram).vt : gram_schmidt(basis * gram);
+  }
+
+  void update(const Dense& g) {
+    m = 0.9 * m + 0.1 * g;
+    const Dense turned = left_basis * g * transpose(right_basis);
+    Dense n = left_basis * m * transpose(right_basis);
+    for (std::size_t i = 0; i < n.values.size(); ++i) {
+      v.values[i] = 0.95 * v.values[i] + 0.05 * turned.values[i] * turned.values[i];
+      n.values[i] /= std::sqrt(v.values[i] / (1 - std::pow(0.95, steps))) + 1e-8;
+    }
+    w = 0.999 * w - 0.1 / (1 - std::pow(0.9, steps)) * (transpose(left_basis) * n * right_basis);
+  }
+};
+
+Dense plain_soap_after(Index steps, Index rows, Index cols, unsigned seed) {
+  PlainSoap plain{Dense{rows, cols}};
+  for (Index step = 0; step < steps; ++step) plain.step(noise(rows, cols, seed + step));
+  return plain.w;
+}
+
+TEST_SUITE_BEGIN("optim");
+
+TEST_CASE("SOAP follows the plain loop, on square matrices and where a side is over the limit") {
+  for (const auto& [rows, cols] : std::vector<Extents>{{20, 20}, {8, 200}, {200, 8}, {151, 160}}) {
+    const auto w = view_of<double>(Dense{rows, cols}), g = view_of<double>(Dense{rows, cols});
+    const auto narrow = view_of<float, Left>(Dense{rows, cols});
+    const auto narrow_g = view_of<float, Left>(Dense{rows, cols});
+    Optimizer<Exec> optimizer;
+    const auto group = optimizer.add_group(quick_soap);
+    const Parameter p = optimizer.add(group, "w", w, g);
+    optimizer.add(group, "narrow", narrow, narrow_g);
+    for (Index step = 0; step < 8; ++step) {
+      fill(narrow_g, dense(fill(g, noise(rows, cols, step))));
+      optimizer.step();
+    }
+    const Dense expected = plain_soap_after(8, rows, cols, 0);
+    CHECK(error(dense(w), expected) < 1e-9);
+    CHECK(error(dense(narrow), expected) < 0.01);
+    CHECK(optimizer.state(p, "left_gram.0").has_value() == (rows <= 150));
+    CHECK(optimizer.state(p, "right_basis.0").has_value() == (cols <= 150));
+  }
+}
+
+// The first gradient leaves the long side a null space, in which any basis is as good as another.
+TEST_CASE(
+    "SOAP starts from eigenvectors on both sides of an oblong matrix, and goes on from them") {
+  for (const auto& [rows, cols] : std::vector<Extents>{{12, 30}, {30, 12}, {1, 3}, {100, 130}}) {
+    const auto w = view_of<double>(Dense{rows, cols}), g = view_of<double>(Dense{rows, cols});
+    Optimizer<Exec> optimizer;
+    const Parameter p = optimizer.add(optimizer.add_group(quick_soap), "w", w, g);
+    PlainSoap plain{Dense{rows, cols}};
+    const auto adopt = [&](const char* name, Dense& basis, const Dense& gram) {
+      if (gram.rows == 1) return;
+      Array found({gram.rows, gram.rows}, ScalarType::fp64);
+      found.ref = optimizer.state(p, name).value();
+      const Dense diagonal = basis * gram * transpose(basis);
+      basis.values = found.values();
+      CHECK(error(basis * transpose(basis), eye(gram.rows)) < 1e-13);
+      CHECK(error(basis * gram * transpose(basis), diagonal) < 1e-12);
+    };
+    for (Index step = 0; step < 8; ++step) {
+      plain.step(dense(fill(g, noise(rows, cols, step))));
+      optimizer.step();
+      if (step > 0) continue;
+      CHECK(dense(w) == Dense{rows, cols});
+      adopt("left_basis.0", plain.left_basis, plain.left);
+      adopt("right_basis.0", plain.right_basis, plain.right);
+    }
+    CHECK(error(dense(w), plain.w) < 1e-9);
+  }
+}
+
+TEST_CASE("SOAP in a GPU's batches follows the plain loop") {
+  detail::Stepper<GpuExecutor> stepper{Exec{}};
+  const AnyGroup group = stepper.add_group(quick_soap);
+  using View = Kokkos::View<double**, Right>;
+  std::vector<std::pair<View, View>> all;
+  const auto borrowed = [](const View& view) {
+    return detail::Borrowed{detail::writable<Exec>(view), std::make_shared<View>(view)};
+  };
+  for (const Index side : {9, 9, 9, 11, 100, 100}) {
+    const auto& [w, g] = all.emplace_back(View("w", side, side), View("g", side, side));
+    stepper.registry.add(group, std::to_string(all.size()), borrowed(w), borrowed(g), {});
+  }
+  for (Index step = 0; step < 5; ++step) {
+    for (unsigned seed = 0; const auto& [w, g] : all)
+      fill(g, noise(g.extent_int(0), g.extent_int(0), 10 * seed++ + step));
+    stepper.step();
+  }
+  for (unsigned seed = 0; const auto& [w, g] : all)
+    CHECK(error(dense(w), plain_soap_after(5, w.extent_int(0), w.extent_int(0), 10 * seed++)) <
+          1e-8);
+}
+
+TEST_CASE("SOAP recovers from gradients of zero and huge ones, and then allocates nothing") {
+  for (const Index side : {6, 110}) {
+    const auto w = view_of(Dense{side, side + 9}), g = view_of(Dense{side, side + 9});
+    Optimizer<Exec> optimizer;
+    optimizer.add(optimizer.add_group(quick_soap), "w", w, g);
+    for (const double scale : {0.0, 0.0, 0.0, 0.0, 1e-30, 1.0, 1e17, 1.0}) {
+      fill(g, scale * noise(side, side + 9, optimizer.steps()));
+      optimizer.step();
+      CHECK(norm(dense(w)) < 10 * side);
+    }
+    const Dense before = dense(w);
+    CHECK(events_of([&] {
+            for (int step = 0; step < 3; ++step) optimizer.step();
+          }).allocations.empty());
+    CHECK(error(dense(w), before) > 0.01);
+  }
+}
+
+TEST_CASE("SOAP refuses bad settings, and another limit on state that exists") {
+  Optimizer<Exec> optimizer;
+  CHECK_REFUSED("precondition_frequency is 0",
+                optimizer.add_group(Soap{.precondition_frequency = 0}));
+  CHECK_REFUSED("shampoo_beta", optimizer.add_group(Soap{.shampoo_beta = 1}));
+  CHECK_REFUSED("SOAP's lr", optimizer.add_group(Soap{.lr = -1}));
+  const auto group = optimizer.add_group(Soap{});
+  optimizer.add(group, "w", view_of(Dense{4, 9}), view_of(noise(4, 9, 1)));
+  optimizer.step();
+  optimizer.settings(group).max_precond_dim = 5;
+  CHECK_REFUSED("state", optimizer.step());
+}
+
+TEST_CASE("the example's Shampoo steps along the inverse fourth roots") {
+  const auto w = view_of<double>(Dense{7, 10}), g = view_of<double>(Dense{7, 10});
+  Optimizer<Exec> optimizer;
+  optimizer.add(optimizer.add_group(Shampoo{.lr = 1, .root_every = 1}), "w", w, g);
+  Dense weight{7, 10}, velocity{7, 10}, left{7, 7}, right{10, 10};
+  const auto root = [](Dense& mean, const Dense& half) {
+    mean = 0.9 * mean + 0.1 * (half * transpose(half));
+    const Svd svd(mean + 1e-4 * norm(mean) * eye(mean.rows));
+    return svd.with([&](Index k) { return std::pow(svd.sigma[k], -0.25); });
+  };
+  for (int step = 0; step < 3; ++step) {
+    const Dense gradient = dense(fill(g, noise(7, 10, step)));
+    optimizer.step();
+    velocity = 0.5 * velocity + root(left, gradient) * gradient * root(right, transpose(gradient));
+    weight = weight - velocity;
+  }
+  CHECK(error(dense(w), weight) < 0.005);
+}
+
+TEST_SUITE_BEGIN("ranks");
+
+TEST_CASE("SOAP follows the plain loop on shards, through restarts on other worlds") {
+  const Communicator comm = world();
+  const Folder folder(comm);
+  const std::vector<Extents> sides{{20, 20}, {8, 200}, {200, 8}, {33, 33}, {2, 2}};
+  for (int stage = 0; stage < 3; ++stage) {
+    const int ranks = std::max(1, comm.size() - std::array{1, 0, 2}[stage]);
+    const Communicator part = comm.split(comm.rank() < ranks ? 0 : 1);
+    const auto cut = [&](const Extents& e) {
+      const Shape shape{e.rows, e.cols};
+      return std::array{Partition::rows(shape), Partition::flat(shape),
+                        Partition::cols(shape)}[stage];
+    };
+    const auto shard_of = [&](const Dense& a) {
+      return Array({a.rows, a.cols}, ScalarType::fp64)
+          .set(a.values)
+          .shard(cut({a.rows, a.cols}), part.place());
+    };
+    if (comm.rank() < ranks) {
+      Optimizer<Exec> optimizer(Exec{}, part);
+      const auto group = optimizer.add_group(stage == 0 ? quick_soap : Soap{});
+      std::vector<Array> weights, gradients;
+      for (const Extents& e : sides) {
+        weights.push_back(shard_of(Dense{e.rows, e.cols}));
+        gradients.push_back(shard_of(Dense{e.rows, e.cols}));
+        optimizer.add(group, std::to_string(weights.size()), weights.back().ref,
+                      gradients.back().ref, cut(e));
+      }
+      if (stage > 0) optimizer.load(folder.path);
+      while (optimizer.steps() < std::array{1, 5, 8}[stage]) {
+        for (std::size_t i = 0; i < sides.size(); ++i)
+          gradients[i].set(
+              shard_of(noise(sides[i].rows, sides[i].cols, optimizer.steps())).values());
+        optimizer.step();
+      }
+      for (std::size_t i = 0; i < sides.size(); ++i) {
+        const Dense expected = plain_soap_after(optimizer.steps(), sides[i].rows, sides[i].cols, 0);
+        CHECK(error(weights[i], shard_of(expected)) < 1e-8);
+      }
+      optimizer.save(folder.path);
+    }
+    comm.barrier();
+  }
+}
+
+}  // namespace
+}  // namespace kmuon::test

@@ -1,0 +1,83 @@
+"""kmuon.torch.SOAP, against SOAP written plainly in PyTorch."""
+
+import pathlib
+import runpy
+import unittest
+
+import torch
+from test_muon import parameters, saved, train
+
+from kmuon.torch import SOAP
+
+PlainSoap = runpy.run_path(pathlib.Path(__file__).parents[2] / "bench/plain_soap.py")["PlainSoap"]
+QUICK = {"lr": 0.1, "betas": (0.9, 0.99), "precondition_frequency": 3, "max_precond_dim": 150}
+
+
+class Soap(unittest.TestCase):
+    def follow(self, shape, dtype, adopt=False):
+        torch.manual_seed(0)
+        p = torch.randn(shape, dtype=dtype, requires_grad=True)
+        start = p.detach().to(torch.float64, copy=True)
+        optimizer, plain = SOAP([p], **QUICK), PlainSoap(start.clone(), **QUICK)
+        for step in range(8):
+            p.grad = torch.randn_like(p)
+            optimizer.step()
+            plain.step(p.grad.double())
+            if adopt and step == 0:  # any basis of the long side's null space is right
+                for axis, key in enumerate(["left_basis.0", "right_basis.0"]):
+                    plain.bases[axis] = optimizer.state[p][key].T.to(torch.float64, copy=True)
+        return float((p.detach() - plain.weight).norm() / (plain.weight - start).norm())
+
+    def test_it_follows_plain_pytorch(self):
+        for shape in [(20, 20), (130, 130), (8, 200), (200, 8), (151, 160)]:
+            self.assertLess(self.follow(shape, torch.float64), 1e-8, shape)
+            self.assertLess(self.follow(shape, torch.float32), 0.05, shape)
+        for shape in [(12, 30), (140, 50)]:
+            self.assertLess(self.follow(shape, torch.float64, adopt=True), 1e-8, shape)
+
+    def test_a_vector_gets_adamw_one_step_late(self):
+        ours, theirs = parameters([(7,), ()]), parameters([(7,), ()])
+        adamw = torch.optim.AdamW(theirs, lr=0.1, betas=(0.9, 0.99))
+        torch.testing.assert_close(
+            train(SOAP(ours, **QUICK), [1, 2, 3, 4]), train(adamw, [2, 3, 4]), rtol=1e-5, atol=1e-6
+        )
+
+    def test_a_state_dict_resumes_to_the_same_bits(self):
+        shapes = [(12, 30), (4, 3, 3, 3), (5,)]
+        for dtype in (torch.float32, torch.bfloat16, torch.float64, torch.complex64):
+            first, second = parameters(shapes, dtype), parameters(shapes, dtype)
+            one, other = SOAP(first, **QUICK), SOAP(second)
+            for seed in range(7):
+                if seed == 3:
+                    other.load_state_dict(saved(one))
+                    for p, q in zip(first, second, strict=True):
+                        q.data.copy_(p)
+                for p, q in zip(first, second, strict=True):
+                    p.grad = q.grad = torch.randn_like(p)
+                for optimizer in (one, other):
+                    optimizer.step()
+            for p, q in zip(first, second, strict=True):
+                self.assertTrue(torch.equal(p, q) and p.abs().min() > 0, dtype)
+
+    def test_a_bad_gradient_skips_the_whole_step(self):
+        optimizer = SOAP(parameters([(6, 9)]), **QUICK)
+        expected = train(SOAP(parameters([(6, 9)]), **QUICK), [1, 2, 3])
+        train(optimizer, [1, 2])
+        optimizer.param_groups[0]["params"][0].grad[0, 0] = float("nan")
+        with self.assertWarns(RuntimeWarning):
+            optimizer.step()
+        self.assertTrue(torch.equal(train(optimizer, [3]), expected))
+
+    def test_bad_settings_are_named(self):
+        for options, cause in [
+            ({"betas": (0.9,)}, "expected two"),
+            ({"betas": (0.9, 1)}, "beta2"),
+            ({"precondition_frequency": 0}, "precondition_frequency"),
+        ]:
+            with self.assertRaisesRegex(ValueError, cause):
+                SOAP(parameters(), **options)
+        optimizer = SOAP(parameters([(6, 9)]))
+        train(optimizer, [1])
+        optimizer.param_groups[0]["max_precond_dim"] = 7
+        with self.assertRaisesRegex(ValueError, "max_precond_dim"):
+            optimizer.step()

@@ -179,12 +179,24 @@ struct BatchRun {
     const Index states = std::ssize(f.state);
     const auto chunks = [&](Index i) { return Chunks{f.state[i].rows, f.state[i].columns}; };
     const auto kept = [&](Index i) { return KeptState{batch, i, states, f.state[i].columns}; };
-    for (Index i = 0; i < states; ++i)
-      copy_matrices(executor, count, chunks(i), kept(i), f.state[i]);
+    // A single matrix's state can serve where it lies, if the host can see where that is.
+    const auto stays = [&](Index i) {
+      return Executor::processor == Processor::cpu && count == 1 &&
+             kept(i).write({}).type == f.state[i].type;
+    };
+    for (Index i = 0; i < states; ++i) {
+      if (stays(i)) {
+        f.state[i].data = kept(i).write({}).data;
+        f.state[i].row_stride = f.state[i].columns;
+      } else {
+        copy_matrices(executor, count, chunks(i), kept(i), f.state[i]);
+      }
+    }
     const Slab result =
         kernels.function(executor, {plan, f, entries, count, clock, scratch, ranks});
-    for (Index i = 0; i < states; ++i)
-      copy_matrices(executor, count, chunks(i), f.state[i], kept(i));
+    for (Index i = 0; i < states; ++i) {
+      if (!stays(i)) copy_matrices(executor, count, chunks(i), f.state[i], kept(i));
+    }
     return result;
   }
 };

@@ -98,7 +98,14 @@ void OptimizerState::borrow_state(Index i, const std::map<std::string, Borrowed>
       require(other == name || !overlaps(given, lent.tensor), "its ", name, " overlaps its ",
               other);
   }
-  require(buffers.size() == state.layout.buffers.size(), "it was lent ", buffers.size(),
+  std::size_t moving = 0;
+  for (Index turn = i; auto& [name, buffer] : state.layout.buffers) {
+    if (!buffer.holder || comm.size() == 1) continue;
+    ++moving;
+    buffer.holder = turn++ % comm.size();  // until a step moves it
+    if (buffer.holder == comm.rank()) state.allocate(*device_, record, name, true);
+  }
+  require(buffers.size() + moving == state.layout.buffers.size(), "it was lent ", buffers.size(),
           " buffers; expected ", state.layout);
   replace_state(i, std::move(state), clock);
   kept(i).is_borrowed = !buffers.empty();

@@ -32,7 +32,8 @@ def inverse_roots(turns: int) -> None:
     a, exact = (q * values @ q.mT).float(), q * values**-0.25 @ q.mT
 
     def ours() -> torch.Tensor:
-        return kmuon.inverse_root(a, 4, tolerance=1e-4)
+        roots: torch.Tensor = kmuon.inverse_root(a, 4, tolerance=1e-4)
+        return roots
 
     def theirs() -> object:
         return torch.linalg.eigh(a)

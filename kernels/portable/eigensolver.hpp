@@ -89,8 +89,8 @@ struct ReflectRow {
         m.copy(all.task.of, matrix);
         team.for_each(n, [=](Index j) { p[j] = next[j] = 0; });
       } else {
-        const auto half = T(team.sum(n, [=](Index j) { return next[j] * m(row - 1, j); }) / 2);
-        team.for_each(n, [=](Index j) { p[j] = next[j] - half * m(row - 1, j); });
+        const auto share = T(team.sum(n, [=](Index j) { return next[j] * m(row - 1, j); }) / 2);
+        team.for_each(n, [=](Index j) { p[j] = next[j] - share * m(row - 1, j); });
         team.barrier();
         team.for_each(n, [=, u = m(row - 1, row), q = p[row]](Index j) {
           m(row, j) -= u * p[j] + q * m(row - 1, j);

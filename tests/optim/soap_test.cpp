@@ -176,8 +176,8 @@ TEST_CASE("the example's Shampoo steps along the inverse fourth roots") {
   Optimizer<Exec> optimizer;
   optimizer.add(optimizer.add_group(Shampoo{.lr = 1, .root_every = 1}), "w", w, g);
   Dense weight{7, 10}, velocity{7, 10}, left{7, 7}, right{10, 10};
-  const auto root = [](Dense& mean, const Dense& half) {
-    mean = 0.9 * mean + 0.1 * (half * transpose(half));
+  const auto root = [](Dense& mean, const Dense& rows) {
+    mean = 0.9 * mean + 0.1 * (rows * transpose(rows));
     const Svd svd(mean + 1e-4 * norm(mean) * eye(mean.rows));
     return svd.with([&](Index k) { return std::pow(svd.sigma[k], -0.25); });
   };

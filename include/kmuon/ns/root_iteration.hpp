@@ -212,9 +212,9 @@ class RootIteration {
       return norms_of(general(u_));
     }
     if (p_ == 4) engine_.assign(t_, square(x_));
-    const Symmetric& half = p_ == 4 ? t_ : x_;
-    engine_.assign(general(u_), half * m_);
-    engine_.assign(m_, symmetric(general(u_) * half) - identity());
+    const Symmetric& root = p_ == 4 ? t_ : x_;
+    engine_.assign(general(u_), root * m_);
+    engine_.assign(m_, symmetric(general(u_) * root) - identity());
     return norms_of(m_);
   }
 

@@ -1,4 +1,7 @@
-"""SOAP in plain PyTorch, after algorithms 3 and 4 of its paper (arXiv 2409.11321)."""
+"""SOAP in plain PyTorch, after algorithms 3 and 4 of its paper (arXiv 2409.11321).
+
+As in the authors' code, a refresh sorts the eigenvectors first.
+"""
 
 import torch
 
@@ -15,10 +18,11 @@ class PlainSoap:
         precondition_frequency: int = 10,
         max_precond_dim: int = 10000,
         shampoo_beta: float | None = None,
+        is_bounded: bool = False,  # kmuon's bound on the second moment, which the paper lacks
     ):
         self.weight, self.lr, self.betas, self.weight_decay = weight, lr, betas, weight_decay
         self.frequency, self.shampoo_beta = precondition_frequency, shampoo_beta or betas[1]
-        self.steps = -1
+        self.steps, self.is_bounded = -1, is_bounded
         self.m, self.v = torch.zeros_like(weight), torch.zeros_like(weight)
         sides = {axis: n for axis, n in enumerate(weight.shape) if 1 < n <= max_precond_dim}
         self.grams = {axis: weight.new_zeros(n, n) for axis, n in sides.items()}
@@ -46,4 +50,9 @@ class PlainSoap:
             if self.steps == 0:
                 self.bases[axis] = torch.linalg.eigh(gram).eigenvectors.flip(1)
             elif self.steps % self.frequency == 0:
-                self.bases[axis] = torch.linalg.qr(gram @ self.bases[axis]).Q
+                images = gram @ self.bases[axis]
+                order = (images * self.bases[axis]).sum(0).argsort(descending=True)
+                self.bases[axis] = torch.linalg.qr(images[:, order]).Q
+                self.v = self.v.index_select(axis, order)
+        if self.is_bounded and self.steps % self.frequency == 0:
+            self.v = self.v.maximum(self.rotated(self.m).square() / 100)

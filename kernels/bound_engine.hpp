@@ -5,6 +5,7 @@
 #include <kmuon/kernels/portable/eigensolver.hpp>
 #include <kmuon/kernels/portable/map.hpp>
 #include <kmuon/kernels/portable/measure.hpp>
+#include <kmuon/kernels/portable/sort.hpp>
 
 namespace kmuon::detail {
 
@@ -43,6 +44,11 @@ struct BoundEngine {
 
   KMUON_ANY_EXECUTOR void evaluate(const Orthonormalization<value_type>& task) const {
     orthonormalize(*this, task);
+    scratch = {scratch.data};
+  }
+
+  KMUON_ANY_EXECUTOR void evaluate(const RowSort<value_type>& task) const {
+    executor.for_each(task.rows.batch * task.rows.rows, PlaceRow<value_type>{task});
     scratch = {scratch.data};
   }
 

@@ -86,6 +86,7 @@ class CheckedEngine {
   }
 
   void evaluate(const Orthonormalization<T>& task) const { factoring(task.rows).evaluate(task); }
+  void evaluate(const RowSort<T>& task) const { bound<T>(nullptr).evaluate(task); }
   void evaluate(const Diagonalization<T>& task) const { factoring(task.vectors).evaluate(task); }
 
   [[nodiscard]] auto factoring(const Operand<T>& a) const {

@@ -1,6 +1,7 @@
 // What a sweep's flags ask for.
 #pragma once
 
+#include <kmuon/orthogonalize.hpp>
 #include <kmuon/sweep.hpp>
 
 #include "inputs.hpp"

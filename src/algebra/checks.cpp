@@ -67,6 +67,15 @@ void check(const Orthonormalization<T>& task) {
 }
 
 template <class T>
+void check(const RowSort<T>& task) {
+  const auto& [rows, of, keys] = task;
+  require_extents("the matrix", of, rows.batch, rows.rows, rows.cols);
+  require_extents("the column of keys", keys, rows.batch, rows.rows, 1);
+  require(!overlaps(rows.tensor(), of.tensor()) && !overlaps(rows.tensor(), keys.tensor()),
+          "the sorted rows overlap the matrix or its keys");
+}
+
+template <class T>
 void check(const Diagonalization<T>& task) {
   const auto& [values, vectors, of] = task;
   require_extents("the matrix", of, vectors.batch, of.rows, of.rows);
@@ -81,6 +90,8 @@ void check(const Diagonalization<T>& task) {
 
 template void check(const Orthonormalization<float>&);
 template void check(const Orthonormalization<double>&);
+template void check(const RowSort<float>&);
+template void check(const RowSort<double>&);
 template void check(const Diagonalization<float>&);
 template void check(const Diagonalization<double>&);
 

@@ -105,7 +105,7 @@ BatchPlan::BatchPlan(const Problem& whole, const std::optional<Slice>& part, Pro
 
   options = {nullptr,
              choice.steps,
-             polar->eps,
+             polar->rcond ? 0 : polar->eps,  // it relies on a norm of 1
              tolerance_of(*polar).value_or(0),
              polar->scaling == Scaling::aol,
              choice.may_deflate,

@@ -1,5 +1,7 @@
 #include <kmuon/ns/options.hpp>
 
+#include <kmuon/ns/truncated_polar.hpp>
+
 #include <algorithm>
 #include <numeric>
 
@@ -92,6 +94,9 @@ void validate_rcond(const NewtonSchulz& options, double rcond, Precision precisi
   const double least = precision == Precision::fp64 ? 1e-14 : 1e-6;  // below it, all is rounding
   require(rcond >= least && rcond < 1, "rcond is ", rcond, "; expected a number in [", least,
           ", 1) in ", name_of(precision));
+  const int lifting = Lift(rcond).steps;
+  require(steps_of(options) > lifting, "steps is ", steps_of(options), "; an rcond of ", rcond,
+          " needs more than ", lifting);
 }
 
 }  // namespace

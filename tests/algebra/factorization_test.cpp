@@ -84,6 +84,16 @@ TEST_CASE_TEMPLATE("eigenpairs rebuild the matrix, and their values are those of
   }
 }
 
+TEST_CASE("rows are sorted by their keys, stably, with NaNs last") {
+  const Dense a = noise(5, 70, 1), keys{5, 1, {1, NAN, 3, 1, -2}};
+  const std::array order{2, 0, 3, 4, 1};
+  on_threads_and_teams<float>(5, 70, [&]<class Layout>(auto& engine, Layout) {
+    const auto sorted = view_of<float, Layout>(a);
+    engine.assign(general(sorted), sorted_rows(general(view_of(a)), general(view_of(keys))));
+    CHECK(dense(sorted) == tabulate(5, 70, [&](Index i, Index j) { return a(order.at(i), j); }));
+  });
+}
+
 TEST_CASE("a factorization has the same bits in a batch as alone, and a NaN stays in its matrix") {
   for (const Index n : {20, 100}) {
     Dense all = noise(5 * n, n, 1);
@@ -122,6 +132,8 @@ TEST_CASE("factorizations refuse shapes that do not fit") {
   CHECK_REFUSED("is 4 x 4; expected 4 x 3",
                 engine.assign(general(tall), orthonormal_rows(general(s))));
   CHECK_REFUSED("overlaps", engine.assign(transposed(general(s)), orthonormal_rows(general(s))));
+  CHECK_REFUSED("sorted rows overlap",
+                engine.assign(general(s), sorted_rows(general(s), general(values))));
   CHECK_REFUSED("eigenvalues is 4 x 3", diagonalize(tall, s, s));
   CHECK_REFUSED("eigenvectors is 4 x 3", diagonalize(values, tall, s));
   CHECK_REFUSED("eigenvalues overlap",

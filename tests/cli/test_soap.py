@@ -70,5 +70,5 @@ class Soap(ProgramTest):
         self.assertEqual((report["tensors"]["w"]["ranks"], self.warnings), ([3, 8], ""))
         u, sigma, vt = np.linalg.svd(stack.astype(float), full_matrices=False)
         self.assertLess(error(self.load("out")["w"], u * (sigma > 1e-3)[:, None] @ vt), 1e-5)
-        self.succeed(*"orthogonalize in out --rcond 1e-4 --steps 3".split())
-        self.assertIn("has no rank after 3 steps", self.warnings)
+        self.succeed(*"orthogonalize in out --rcond 1e-4 --tolerance 1e-40".split())
+        self.assertIn("has no rank after 99 steps", self.warnings)

@@ -112,6 +112,13 @@ TEST_CASE("each bad matrix of a batch is named for its fault, and spoils no othe
   }
 }
 
+TEST_CASE("a root that its type cannot hold is reported") {
+  CHECK(roots_of<Float16>({1e-5 * eye(2)}, 1).reports[0].status == RootStatus::not_finite);
+  CHECK(roots_of<float>({1e-39 * eye(2)}, 1, {.tolerance = 1e-3}).reports[0].status ==
+        RootStatus::not_finite);
+  CHECK(error(roots_of<Float16>({0x1p-15 * eye(9)}, 1).all, 0x1p15 * eye(9)) < 1e-3);
+}
+
 TEST_CASE("a ridge makes a singular matrix definite") {
   const Dense g = noise(30, 4, 1), a = g * transpose(g);
   CHECK_FALSE(roots_of({a}, 2).reports[0].converged());

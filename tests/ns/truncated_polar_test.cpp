@@ -77,9 +77,14 @@ TEST_CASE("each block of each matrix has its rank; zeros have 0, and a NaN has n
   CHECK(rows_of(dense(x), 6, 6) == Dense{6, 9});
   CHECK(std::isnan(dense(x)(12, 0)));
   CHECK(error(rows_of(dense(x), 18, 6), of_rank(6, 9, 6).polar) < 1e-6);
+}
 
-  const auto hurried = view_of(blocks[0]);
-  CHECK(orthogonalize(Exec{}, hurried, hurried, {.steps = 5, .rcond = 1e-4}).ranks[0] == -1);
+TEST_CASE("rcond is relative at any scale") {
+  for (const double scale : {1e-30, 1e-18, 1e30}) {
+    const auto x = view_of(filled(4, 4, scale));
+    CHECK(orthogonalize(Exec{}, x, x, {.tolerance = 1e-3, .rcond = 1e-2}).ranks[0] == 1);
+    CHECK(error(dense(x), filled(4, 4, 0.25)) < 1e-3);
+  }
 }
 
 TEST_CASE("a complex matrix has its complex rank") {
@@ -103,6 +108,7 @@ TEST_CASE("rcond refuses what it cannot keep") {
     CHECK_REFUSED("rcond is", with({.rcond = rcond}));
   CHECK_REFUSED("in fp32", with({.precision = Precision::fp32, .rcond = 1e-8}));
   CHECK_REFUSED("with rcond, expected", with({.precision = Precision::bf16, .rcond = 0.1}));
+  CHECK_REFUSED("steps is 5; an rcond", with({.steps = 5, .rcond = 1e-4}));
   CHECK_REFUSED("steps of its own", with({.algorithm = Algorithm::gram, .rcond = 0.1}));
 }
 

@@ -1,4 +1,6 @@
 // SOAP against the paper's algorithm as plain fp64 loops, and Shampoo against an SVD.
+#include <numeric>
+
 #include "rule/shampoo.hpp"
 #include "support/events.hpp"
 #include "support/folder.hpp"
@@ -39,13 +41,32 @@ struct PlainSoap {
     if (++steps > 0) update(g);
     left = 0.8 * left + 0.2 * (g * transpose(g));
     right = 0.8 * right + 0.2 * (transpose(g) * g);
+    if (steps % 3 != 0) return;
     refresh(left_basis, left);
+    v = transpose(v);
     refresh(right_basis, right);
+    v = transpose(v);
+    const Dense turned = left_basis * m * transpose(right_basis);
+    v = tabulate(v.rows, v.cols, [&](Index i, Index j) {
+      return std::max(v(i, j), turned(i, j) * turned(i, j) / 100);
+    });
   }
 
-  void refresh(Dense& basis, const Dense& gram) const {
-    if (rotates(gram) && steps % 3 == 0)
-      basis = steps == 0 ? Svd(gram).vt : gram_schmidt(basis * gram);
+  /// Its side must be that of v's rows.
+  void refresh(Dense& basis, const Dense& gram) {
+    if (!rotates(gram)) return;
+    if (steps == 0) {
+      basis = Svd(gram).vt;
+      return;
+    }
+    const Dense turned = basis * gram * transpose(basis);
+    std::vector<Index> order(gram.rows);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, std::greater{}, [&](Index i) { return turned(i, i); });
+    const Dense sort =
+        tabulate(gram.rows, gram.rows, [&](Index i, Index j) { return order[i] == j; });
+    basis = gram_schmidt(sort * basis * gram);
+    v = sort * v;
   }
 
   void update(const Dense& g) {
@@ -155,6 +176,22 @@ TEST_CASE("SOAP recovers from gradients of zero and huge ones, and then allocate
             for (int step = 0; step < 3; ++step) optimizer.step();
           }).allocations.empty());
     CHECK(error(dense(w), before) > 0.01);
+  }
+}
+
+TEST_CASE("SOAP's steps stay bounded where each gradient has only a few rows") {
+  for (unsigned seed = 0; seed < 4; ++seed) {
+    const auto w = view_of(Dense{200, 16}), g = view_of(Dense{200, 16});
+    Optimizer<Exec> optimizer;
+    optimizer.add(optimizer.add_group(Soap{.lr = 1, .max_precond_dim = seed < 3 ? 200 : 16}), "w",
+                  w, g);
+    for (unsigned step = 0; step < 24; ++step) {
+      const Dense values = noise(200, 17, 100 * seed + step), before = dense(w);
+      fill(g, tabulate(200, 16,
+                       [&](Index i, Index j) { return values(i, 16) > 2 ? values(i, j) : 0; }));
+      optimizer.step();
+      CHECK(norm(dense(w) - before) < 10 * std::sqrt(200 * 16));
+    }
   }
 }
 

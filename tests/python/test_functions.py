@@ -44,5 +44,6 @@ class Functions(unittest.TestCase):
         np.testing.assert_allclose(polar, u[:, :3] @ vt[:3], atol=1e-6)
         _, ranks = kmuon.orthogonalize(np.stack([[g, 0 * g]]), rcond=1e-4, return_rank=True)
         self.assertEqual(ranks.tolist(), [[3, 0]])
+        self.assertEqual(kmuon.orthogonalize(np.ones((0, 3)), rcond=0.1, return_rank=True)[1], 0)
         with self.assertRaisesRegex(ValueError, "needs rcond"):
             kmuon.orthogonalize(g, return_rank=True)

@@ -18,7 +18,7 @@ class Soap(unittest.TestCase):
         torch.manual_seed(0)
         p = torch.randn(shape, dtype=dtype, requires_grad=True)
         start = p.detach().to(torch.float64, copy=True)
-        optimizer, plain = SOAP([p], **QUICK), PlainSoap(start.clone(), **QUICK)
+        optimizer, plain = SOAP([p], **QUICK), PlainSoap(start.clone(), **QUICK, is_bounded=True)
         for step in range(8):
             p.grad = torch.randn_like(p)
             optimizer.step()

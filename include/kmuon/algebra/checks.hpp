@@ -26,6 +26,8 @@ void check(const Measurement<T>& measurement);
 template <class T>
 void check(const Orthonormalization<T>& task);
 template <class T>
+void check(const RowSort<T>& task);
+template <class T>
 void check(const Diagonalization<T>& task);
 
 }  // namespace kmuon::detail

@@ -130,6 +130,13 @@ KOKKOS_FUNCTION auto lower(const Result& result, const OrthonormalRows<A>& rows)
                                                          operand_in(rows.of).as_const()};
 }
 
+template <class Engine, AnyMatrix Result, class A, class Keys>
+KOKKOS_FUNCTION auto lower(const Result& result, const SortedRows<A, Keys>& rows) {
+  check_factorization<Engine, A, Result, Keys>();
+  return RowSort<typename Engine::value_type>{operand_in(result), operand_in(rows.of).as_const(),
+                                              operand_in(rows.keys).as_const()};
+}
+
 template <class Engine, class Values, class Vectors, class S>
 KOKKOS_FUNCTION auto lower(const Eigenpairs<Values, Vectors>& result,
                            const EigenpairsOf<S>& pairs) {

@@ -17,6 +17,18 @@ KOKKOS_FUNCTION OrthonormalRows<A> orthonormal_rows(const A& a) {
   return {a};
 }
 
+template <AnyMatrix A, AnyMatrix Keys>
+struct SortedRows {
+  A of;
+  Keys keys;
+};
+
+/// By a column of keys, the largest first. Rows with equal keys keep their order.
+template <AnyMatrix A, AnyMatrix Keys>
+KOKKOS_FUNCTION SortedRows<A, Keys> sorted_rows(const A& a, const Keys& keys) {
+  return {a, keys};
+}
+
 template <AnyMatrix S>
 struct EigenpairsOf {
   S of;
@@ -45,6 +57,12 @@ template <class T>
 struct Orthonormalization {
   Operand<T> rows;
   Operand<const T> of{};
+};
+
+template <class T>
+struct RowSort {
+  Operand<T> rows;
+  Operand<const T> of, keys;
 };
 
 template <class T>

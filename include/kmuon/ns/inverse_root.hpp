@@ -1,6 +1,8 @@
 // Inverse roots of a view's matrices, with the threads, the batches and the memory taken care of.
 #pragma once
 
+#include <cfloat>
+
 #include <kmuon/ns/root_iteration.hpp>
 #include <kmuon/ns/tensor_function.hpp>
 
@@ -15,12 +17,14 @@ std::vector<Precision> precisions_to_try(const Tensor& input, const Tensor& outp
 struct RootFunction {
   int p;
   const InverseRoot& options;
+  double largest;  // that the output can hold
   const Entry* entries;
   std::span<RootReport> reports;
 
-  [[nodiscard]] auto function(const auto& engine, const auto& m) const {
-    for (Index i = 0;
-         const RootReport& own : inverse_root(engine, m.x, m.y, p, options, m.scratch[0]))
+  template <class Engine>
+  [[nodiscard]] auto function(const Engine& engine, const auto& m) const {
+    RootIteration<const Engine> iteration(engine, m.x, m.y, p, options, m.scratch[0]);
+    for (Index i = 0; const RootReport& own : iteration.run(largest))
       reports[entries[i++].corner.matrix] = own;
     return m.y;
   }
@@ -30,9 +34,12 @@ template <class ExecSpace>
 std::vector<RootReport> inverse_roots(const ExecSpace& exec, const Tensor& input,
                                       const Tensor& output, int p, const InverseRoot& options) {
   using Executor = ExecutorFor<ExecSpace>;
+  const double largest = output.type == ScalarType::fp16 ? 65504
+                         : is_wide(output.type)          ? DBL_MAX
+                                                         : 3.38e38;
   std::vector<RootReport> reports;
   const auto function = [&](const Executor& executor, const FunctionCall& call) {
-    return call_function(RootFunction{p, options, call.entries, reports}, executor, call);
+    return call_function(RootFunction{p, options, largest, call.entries, reports}, executor, call);
   };
   const auto may_do_better = [](const RootReport& report) {
     return report.status == RootStatus::not_positive_definite ||

@@ -35,7 +35,7 @@ struct InverseRoot {
 
 enum class RootStatus : std::uint8_t {
   converged,
-  not_finite,
+  not_finite,  ///< the matrix, or its root in the output's type
   not_symmetric,
   not_positive_definite,  ///< or as good as singular in this precision
   not_converged,          ///< rounding keeps the residual above the tolerance
@@ -111,13 +111,17 @@ class RootIteration {
         norm_(scratch.row_range(3 * side_ + 1, 1).col_range(0, 1)),
         outcomes_(a.batch()) {}
 
-  std::vector<RootReport> run() {
+  /// No entry of a root may be larger than `largest`.
+  std::vector<RootReport> run(double largest = std::numeric_limits<T>::max()) {
     start();
     const int steps = iterate();
     const std::vector<double> residuals = true_residuals();
     engine_.assign(result_, axes::map(TimesInverseRoot{p_}, general(x_), norm_));
+    engine_.assign(column_, row_norms(result_));
+    const std::vector<double> bounds = engine_.values(infinity_norm(column_));
     std::vector<RootReport> reports;
     for (Index i = 0; i < a_.batch(); ++i) {
+      if (!outcomes_[i] && !(bounds[i] <= largest)) outcomes_[i] = RootStatus::not_finite;
       const double residual = outcomes_[i] ? NAN : residuals[i] / std::sqrt(side_);
       const RootStatus status =
           residual <= options_.tolerance ? RootStatus::converged : RootStatus::not_converged;

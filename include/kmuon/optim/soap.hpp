@@ -35,13 +35,28 @@ struct MeanSquare {
   }
 };
 
+/// New bases can turn momentum to where no gradient has been, and Adam would divide it by eps.
+struct CoverMomentum {
+  template <class Real>
+  KOKKOS_FUNCTION Real operator()(Real second_moment, Real momentum) const {
+    return greater(second_moment, Real(0.01) * momentum * momentum);
+  }
+};
+
+struct One {
+  template <class Real>
+  KOKKOS_FUNCTION Real operator()(Real) const {
+    return 1;
+  }
+};
+
 /// The sides of a batch's matrices that are rotated. A basis has an eigenvector in each row.
 template <class Engine, class General>
 class Eigenbases {
  public:
   /// Each side has two states, after Adam's two.
   Eigenbases(const Engine& engine, const RuleMatrices<General>& m, bool left, bool right)
-      : engine_(engine), scratch_(m.scratch[0]) {
+      : engine_(engine), scratch_(m.scratch[0]), vectors_(m.scratch[1]) {
     if (left) sides_.push_back({m.state[2], m.state[3], false});
     if (right) sides_.push_back({m.state[m.state.size() - 2], m.state.back(), true});
     if (left && right && m.outputs > m.inputs) std::swap(sides_[0], sides_[1]);
@@ -67,11 +82,21 @@ class Eigenbases {
     engine_.assign(last.basis, orthonormal_rows(last.basis));
   }
 
-  /// One sweep of subspace iteration.
-  void refresh() const {
+  /// One sweep of subspace iteration. It needs the vectors in the order of their eigenvalues, or
+  /// one with little weight would take the place of another. Their second moments go with them.
+  void refresh(const General& second_moment, const General& spare) const {
     for (const Side& side : sides_) {
-      engine_.assign(square_for(side), side.basis * symmetric(side.gram));
-      engine_.assign(side.basis, orthonormal_rows(square_for(side)));
+      const General images = square_for(side), rows = vectors_.col_range(0, side.basis.rows());
+      const General ones = transposed(rows.row_range(0, 1));
+      const General eigenvalues = transposed(rows.row_range(1, 1));
+      engine_.assign(images, side.basis * symmetric(side.gram));
+      engine_.assign(side.basis, axes::map(Times{}, side.basis, images));
+      engine_.assign(ones, axes::map(One{}, images.col_range(0, 1)));
+      engine_.assign(eigenvalues, side.basis * ones);
+      engine_.assign(side.basis, sorted_rows(images, eigenvalues));
+      engine_.assign(side.basis, orthonormal_rows(side.basis));
+      engine_.assign(spare, second_moment);
+      engine_.assign(side.of(second_moment), sorted_rows(side.of(spare), eigenvalues));
     }
   }
 
@@ -100,7 +125,7 @@ class Eigenbases {
   }
 
   const Engine& engine_;
-  General scratch_;
+  General scratch_, vectors_;
   std::vector<Side> sides_;  // the short one first
 };
 
@@ -162,7 +187,7 @@ struct Soap {
       flops += 5 * n * elements + (4 * n * elements + 5 * n * n * n) / precondition_frequency;
       longest = std::max(longest, side);
     }
-    work.scratch = {{longest, longest}};
+    work.scratch = {{longest, longest}, {2, longest}};
     work.flops = flops;
     return work;
   }
@@ -185,8 +210,9 @@ struct Soap {
     bases.rotate_back(x, spare);
     if (step % precondition_frequency == 0) {
       bases.rotate_back(momentum, spare);
-      bases.refresh();
+      bases.refresh(second_moment, spare);
       bases.rotate(momentum, spare);
+      engine.assign(second_moment, axes::map(detail::CoverMomentum{}, second_moment, momentum));
     }
     return x;
   }

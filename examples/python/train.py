@@ -27,21 +27,21 @@ model = Model()
 text = torch.tensor(list(b"Muon steps along the polar factor of each matrix's momentum."))
 windows = text.unfold(0, 9, 1)
 
-embeddings = [m for m in model.modules() if isinstance(m, torch.nn.Embedding)]
-outer = {p for m in [*embeddings, model.lm_head] for p in m.parameters()}
-hidden = {name: p for name, p in model.named_parameters() if p.ndim >= 2 and p not in outer}
-muon = kmuon.torch.Muon(hidden.items(), lr=0.02)  # in place of torch.optim.Muon
-adamw = torch.optim.AdamW([p for name, p in model.named_parameters() if name not in hidden])
+groups = kmuon.torch.param_groups(model, adamw={"lr": 1e-3})
+print(groups)
+optimizer = kmuon.torch.Muon(groups, lr=0.02, clip=1.0)
 
 for _ in range(100):
     model.zero_grad()
     loss = torch.nn.functional.cross_entropy(model(windows[:, :8]), windows[:, 8])
     loss.backward()
-    muon.step()
-    adamw.step()
-print(f"loss {loss.item():.4f}, with Muon on {', '.join(hidden)}")
+    optimizer.step()
+print(f"loss {loss.item():.4f}")
 assert loss < 0.1
-assert list(hidden) == ["convolution.weight", "dense.weight"]
 
-momenta = {name: muon.state[p]["momentum_buffer"].contiguous() for name, p in hidden.items()}
+states = {name: optimizer.state[p] for name, p in model.named_parameters()}
+momenta = {
+    n: s["momentum_buffer"].contiguous() for n, s in states.items() if "momentum_buffer" in s
+}
 save_file(momenta, "momenta.safetensors")
+assert list(momenta) == ["convolution.weight", "dense.weight"]

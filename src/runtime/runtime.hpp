@@ -54,11 +54,12 @@ class AnyOptimizer {
     return device_ ? action(*on_device_, *device_) : action(*on_host_, HostExec{});
   }
 
-  /// With its default settings.
-  BuiltInGroup add_group(std::string_view role) {
+  /// With its default settings, and perhaps a sub-communicator.
+  BuiltInGroup add_group(std::string_view role, const auto&... within) {
     BuiltInGroup group;
     with_role(role, [&](const auto& settings) {
-      visit([&](auto& optimizer, const auto&) { group = optimizer.add_group(settings); });
+      visit(
+          [&](auto& optimizer, const auto&) { group = optimizer.add_group(settings, within...); });
     });
     return group;
   }

@@ -12,7 +12,9 @@ from harness import MPIRUN, ProgramTest, noise
 ROOT = pathlib.Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # Benchmarks that take minutes, and commands for a cluster.
-NOT_RUN = r"spack |(cmake|ctest) .*--preset |\./dev (demo|bench|sweep|report|finetune|site)\b"
+NOT_RUN = (
+    r"spack |(cmake|ctest) .*--preset |\./dev (demo|bench|sweep|report|finetune|site|shards)\b"
+)
 
 
 def snippets(*languages):

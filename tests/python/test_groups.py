@@ -68,7 +68,7 @@ class Groups(unittest.TestCase):
             self.assertEqual(messages, [])
 
     def test_a_known_key_without_effect_gets_one_warning(self):
-        for key in ("steps", "adjust_lr", "master_weights", "amsgrad", "clip", "split_sizes"):
+        for key in ("steps", "adjust_lr", "amsgrad", "clip", "split_sizes"):
             with heard() as messages:
                 optimizer = Muon([{"params": parameters(), key: 1, "name": "mine"}])
                 train(optimizer, [1, 2])

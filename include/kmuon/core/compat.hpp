@@ -171,17 +171,18 @@ void launch(const std::string& label, const Policy& policy, const Functor& funct
 
 /// Kokkos for a program whose output and flags are its own.
 struct QuietKokkos {
-  /// With 0, Kokkos chooses the number of threads.
+  /// With 0, Kokkos chooses the number of threads, and with -1 the GPU.
 #if KOKKOS_VERSION >= 30700
-  explicit QuietKokkos(int threads = 0) : guard(settings(threads)) {}
-  static Kokkos::InitializationSettings settings(int threads) {
+  explicit QuietKokkos(int threads = 0, int gpu = -1) : guard(settings(threads, gpu)) {}
+  static Kokkos::InitializationSettings settings(int threads, int gpu) {
     auto quiet = Kokkos::InitializationSettings().set_disable_warnings(true);
+    if (gpu >= 0) quiet.set_device_id(gpu);
     return threads > 0 ? quiet.set_num_threads(threads) : quiet;
   }
 #else
-  explicit QuietKokkos(int threads = 0)
-      : guard(
-            Kokkos::InitArguments(threads > 0 ? threads : -1, -1, -1, /*disable_warnings=*/true)) {}
+  explicit QuietKokkos(int threads = 0, int gpu = -1)
+      : guard(Kokkos::InitArguments(threads > 0 ? threads : -1, -1, gpu,
+                                    /*disable_warnings=*/true)) {}
 #endif
 
   Kokkos::ScopeGuard guard;
@@ -196,12 +197,17 @@ inline void admit_this_thread() {
 #endif
 }
 
-/// The number of the GPU in use.
-inline int device_number() {
-#if KOKKOS_VERSION >= 40100
-  return Kokkos::device_id();
+/// Whether that is a CUDA or HIP device's memory.
+inline bool is_device_memory([[maybe_unused]] const void* data) {
+#if defined(KOKKOS_ENABLE_CUDA)
+  cudaPointerAttributes found{};
+  return cudaPointerGetAttributes(&found, data) == cudaSuccess &&
+         found.type == cudaMemoryTypeDevice;
+#elif defined(KOKKOS_ENABLE_HIP)
+  hipPointerAttribute_t found{};
+  return hipPointerGetAttributes(&found, data) == hipSuccess && found.type == hipMemoryTypeDevice;
 #else
-  return 0;
+  return false;
 #endif
 }
 

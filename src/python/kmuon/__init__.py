@@ -13,6 +13,9 @@ from typing import Any, Literal, TypeVar, overload
 
 import numpy as np
 
+from . import _openmp  # noqa: F401  (it must come before the core)
+
+# isort: split
 from . import _bridge, _core
 from ._core import Error
 
@@ -103,7 +106,13 @@ def orthogonalize(
     )
     form = _bridge.form(keys, "stack", source.ndim)
     text = _bridge.as_json(options)
-    done = _core.orthogonalize(given, _bridge.lent(out, "out"), form, text, _bridge.threads())
+    done = _core.orthogonalize(
+        given,
+        _bridge.lent(out, "out"),
+        form,
+        text,
+        _bridge.context(getattr(source, "device", None)),
+    )
     if _bridge.is_tensor(out):
         sys.modules["torch"].autograd.graph.increment_version(out)
     taken = json.loads(done)
@@ -116,7 +125,7 @@ def orthogonalize(
     if not return_rank:
         return out
     if form == ("stack", bool(transposed), 1, [], [], [], 1):
-        ranks = ranks.reshape(source.shape[:-2])
+        ranks = np.resize(ranks, source.shape[:-2])  # which gives empty matrices a rank of 0
     return out, ranks.item() if source.ndim == 2 and ranks.size == 1 else ranks
 
 
@@ -139,7 +148,11 @@ def inverse_root(a: Any, p: int, *, return_reports: bool = False, **options: Any
     out = _bridge.empty_like(source)
     text = _bridge.as_json(options)
     done = _core.inverse_root(
-        given, _bridge.lent(out, "out"), operator.index(p), text, _bridge.threads()
+        given,
+        _bridge.lent(out, "out"),
+        operator.index(p),
+        text,
+        _bridge.context(getattr(source, "device", None)),
     )
     reports = [RootReport(*fields) for fields in done]
     if return_reports:

@@ -13,6 +13,7 @@ import numpy as np
 from . import _core
 
 Form = tuple[str, bool, int, list[int], list[int], list[int], int]
+Context = tuple[int, int, int | None]
 Axes = int | Sequence[int]
 
 # PyTorch calls AMD's GPUs "cuda" as well.
@@ -25,9 +26,15 @@ def is_tensor(x: object) -> bool:
     return "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
 
 
-def threads() -> int:
-    """As many as PyTorch uses, whose OpenMP threads these are; or 0 to leave it to Kokkos."""
-    return int(sys.modules["torch"].get_num_threads()) if "torch" in sys.modules else 0
+def context(device: Any = None) -> Context:
+    """PyTorch's threads, GPU and stream for a device. Without PyTorch, Kokkos picks the threads."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return 0, 0, None
+    if getattr(device, "type", "cpu") == "cpu":
+        gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
+        return torch.get_num_threads(), gpu, None
+    return torch.get_num_threads(), device.index, torch.cuda.current_stream(device).cuda_stream
 
 
 def check_tensor(x: Any, what: str) -> None:
@@ -61,11 +68,9 @@ def empty_like(x: Any) -> Any:
 
 
 def lent(x: Any, what: str) -> object:
-    """The same memory, once whatever was queued for it is done."""
+    """The same memory."""
     if is_tensor(x):
         check_tensor(x, what)
-        if x.is_cuda:
-            sys.modules["torch"].cuda.current_stream(x.device).synchronize()
         return sys.modules["torch"].utils.dlpack.to_dlpack(x.detach())
     if not isinstance(x, np.ndarray):
         raise TypeError(f"{what} is a {type(x).__name__}; expected a NumPy array or a tensor")

@@ -1,18 +1,20 @@
 """What kmuon's PyTorch optimizers share: they lend their tensors to the core, which steps."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.distributed import ProcessGroup
 from torch.optim.optimizer import ParamsT
-from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
-from . import _bridge, _core, _groups
-from ._groups import Group
-
-Buffers = dict[str, torch.Tensor]
+from . import _bridge, _groups, _shards
+from ._rules import ADAMW, Group, Rule
+from ._saved import SavedGroup
+from ._session import Member, Session
+from ._transport import Transport
 
 
 class UnlessAxes(str):
@@ -26,189 +28,201 @@ FLATTEN = UnlessAxes("flatten")
 class StepReport:
     skipped: bool
     reason: str  # why it was skipped
-    gradient_norm: float  # of all gradients together
+    gradient_norm: float  # of all gradients together, before clipping
 
 
-def _capsule(tensor: torch.Tensor | None) -> object:
-    if tensor is None:
-        return None
-    if tensor.requires_grad or tensor.is_neg() or tensor.is_conj():
-        tensor = tensor.detach().resolve_conj().resolve_neg()
-    return to_dlpack(tensor if tensor.ndim >= 2 else torch.atleast_2d(tensor))
-
-
-def settle(state: Group, models: Buffers, name: str, device: torch.device) -> Buffers:
-    """Gives the state these keys, each with its model's type and layout. New ones are zeros."""
-    for key, model in models.items():
-        old = state.get(key)
-        if old is not None and old.shape != model.shape:
-            raise ValueError(
-                f"the {key} of {_groups.subject(name)} is {old.shape}; expected {model.shape}"
-            )
-        wanted = (model.stride(), model.dtype, device)
-        if old is None or (old.stride(), old.dtype, old.device) != wanted:
-            fresh = torch.zeros_like(model, device=device)
-            state[key] = fresh if old is None else fresh.copy_(old)
-    return {key: state[key] for key in models}
-
-
-class Session:
-    """The core's view of one device's parameters, for as long as none of them moves."""
-
-    def __init__(self, role: str, device: torch.device, settings: Iterable[str]):
-        self.core = _core.Stepper(role, device.type != "cpu", torch.get_num_threads())
-        self.device = device
-        self.parameters: dict[str, torch.Tensor] = {}
-        self.lent: list[torch.Tensor] = []  # aliases, which keep that memory alive
-        self.configure(settings)
-
-    def configure(self, settings: Iterable[str]) -> None:
-        for number, text in enumerate(settings):
-            self.core.configure(number, text)
-
-    def add(
-        self,
-        group: int,
-        name: str,
-        p: torch.Tensor,
-        form: _bridge.Form,
-        buffers: Mapping[str, torch.Tensor],
-        clock: int,
-    ) -> None:
-        """The core sees a vector as a matrix of one row."""
-        capsules = {key: to_dlpack(buffer.detach()) for key, buffer in buffers.items()}
-        self.core.add(group, name, _capsule(p), form, capsules, clock)
-        self.parameters[name] = p
-        self.lent += [tensor.detach() for tensor in (p, *buffers.values())]
-
-    def step(self, rule: str) -> tuple[str, float]:
-        for name, p in self.parameters.items():
-            if p.grad is not None and p.grad.layout != torch.strided:
-                raise RuntimeError(
-                    f"{rule} does not support sparse gradients, but {_groups.subject(name)} has one"
-                )
-        if self.device.type != "cpu":
-            torch.cuda.current_stream(self.device).synchronize()
-        parameters = self.parameters.values()
-        reason, norm = self.core.step([_capsule(p.grad) for p in parameters])
-        if not reason:
-            torch.autograd.graph.increment_version([p for p in parameters if p.grad is not None])
-        return reason, norm
+def _checked_clip(clip: float | None) -> float | None:
+    if clip is not None and not 0 <= clip < math.inf:
+        raise ValueError(f"clip is {clip}; expected a finite number of at least 0, or None")
+    return None if clip is None else float(clip)
 
 
 class Optimizer(torch.optim.Optimizer):
     last_step: StepReport | None = None
-    _rule: str
+    clip: float | None = None
+    _rule: Rule
     _is_built = True
     _fold_given = False
+    _process_group: ProcessGroup | None = None
+    _transport: Transport | None = None
 
-    def __init__(self, params: ParamsT, defaults: Group) -> None:
+    def __init__(
+        self,
+        params: ParamsT,
+        defaults: Group,
+        clip: float | None,
+        process_group: ProcessGroup | None,
+    ) -> None:
         if isinstance(defaults["lr"], torch.Tensor) and defaults["lr"].numel() != 1:
             raise ValueError(f"lr has {defaults['lr'].numel()} elements; expected one")
+        self.clip, self._process_group = _checked_clip(clip), process_group
         self._fold_given = defaults["fold"] is not FLATTEN
+        self._warned_keys: set[tuple[int, str]] = set()
         self._forget_sessions()
         self._is_built = False  # one search for overlaps serves all of these groups
         super().__init__(params, _bridge.plain(defaults))
         self._is_built = True
         _groups.warn_about_overlaps(self.param_groups, 0)
 
-    def _admit(self, number: int, group: Group, given: set[str]) -> None:
-        """Completes and checks a new group, whose caller has set the keys in `given`."""
-        raise NotImplementedError
-
-    def _core_settings(self) -> list[str]:
-        """For each of the core's groups."""
-        raise NotImplementedError
-
-    def _state_setting(self, group: Group) -> object:
-        """What decides which buffers a parameter has."""
-        raise NotImplementedError
-
-    def _buffers(self, state: Group) -> Iterable[torch.Tensor | None]:
-        raise NotImplementedError
-
-    def _join(self, session: Session, number: int, name: str, p: torch.Tensor) -> None:
-        raise NotImplementedError
-
-    def _step(self, session: Session) -> tuple[str, float]:
-        return session.step(self._rule)
-
-    def _forget_sessions(self) -> None:
-        self._sessions: list[Session] = []
-        self._arrangement: list[object] = []
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_fold_given": self._fold_given}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # A state_dict of another optimizer, or of an older kmuon, lacks some settings.
-        # Those then stay as they are.
-        for old, new in zip(getattr(self, "param_groups", []), state["param_groups"], strict=False):
-            new.update({key: old[key] for key in self.defaults if key in old and key not in new})
-        super().__setstate__(state)
-        self._forget_sessions()
-
-    def state_dict(self) -> dict[str, Any]:
-        saved = super().state_dict()
-        saved["param_groups"] = _bridge.plain(saved["param_groups"])
-        return saved
+    def _rule_of(self, group: Group) -> Rule:
+        return self._rule if group.get("use_muon", True) else ADAMW
 
     def add_param_group(self, param_group: Group) -> None:
         given = set(param_group) if isinstance(param_group, dict) else set()
         super().add_param_group(param_group)
         group = self.param_groups.pop()  # until it has passed
-        number = len(self.param_groups)
-        group.update({key: _bridge.plain(group[key]) for key in self.defaults})
-        if not self._fold_given and "fold" not in given:
-            group["fold"] = _groups.form(group | {"fold": None}, 0)[0]
-        self._admit(number, group, given)
+        number, rule = len(self.param_groups), self._rule_of(group)
+        if rule is ADAMW:
+            for key in self.defaults.keys() - given:
+                del group[key]
+            defaults = ADAMW.defaults | {
+                "master_weights": self.defaults.get("master_weights", True)
+            }
+            group.update({key: _bridge.plain(group.get(key, defaults[key])) for key in defaults})
+        else:
+            self._complete(group, given)
+        _groups.check(number, group, rule)
+        _groups.warn_about_keys(number, group, rule, self._warned_keys)
         self.param_groups.append(group)
         if self._is_built:
             _groups.warn_about_overlaps(self.param_groups, number)
 
+    def _complete(self, group: Group, given: set[str]) -> None:
+        """A new group of the optimizer's own rule, whose caller has set the keys in `given`."""
+        group.update({key: _bridge.plain(group[key]) for key in self.defaults})
+        if not self._fold_given and "fold" not in given:
+            group["fold"] = _bridge.form(group | {"fold": None}, "flatten", 0)[0]
+
+    def __getstate__(self) -> dict[str, Any]:
+        if any(buffers.moving for session in self._sessions for buffers in session.buffers):
+            raise TypeError("this optimizer's state is spread over the ranks; use state_dict()")
+        return super().__getstate__() | {"_fold_given": self._fold_given, "clip": self.clip}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A state_dict of another optimizer, or of an older kmuon, lacks some settings.
+        # Those then stay as they are.
+        for old, new in zip(getattr(self, "param_groups", []), state["param_groups"], strict=False):
+            if "use_muon" not in new or self._rule_of(new) is self._rule_of(old):
+                keys = {*self.defaults, *ADAMW.defaults, *ADAMW.own_defaults, "use_muon"}
+                new.update({key: old[key] for key in keys if key in old and key not in new})
+        super().__setstate__(state)
+        self._warned_keys = getattr(self, "_warned_keys", set())
+        self._forget_sessions()
+
+    def state_dict(self) -> dict[str, Any]:
+        saved = super().state_dict()
+        saved["param_groups"] = [
+            SavedGroup(_bridge.plain(group), self._rule_of(group).own_defaults)
+            for group in saved["param_groups"]
+        ]
+        moving: dict[int, Group] = defaultdict(dict)
+        for session in self._sessions:
+            for state, key, tensor in session.moving_state():
+                moving[id(state)][key] = tensor
+        for number, state in saved["state"].items():
+            if id(state) in moving:
+                saved["state"][number] = state | moving[id(state)]
+        return saved
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """PyTorch rounds all state to the type of its weights, so that of masters goes past it."""
+        aside: dict[torch.Tensor, Group] = {}
+
+        def set_aside(_: object, given: dict[str, Any]) -> dict[str, Any]:
+            states = dict(given["state"])
+            for saved, group in zip(given["param_groups"], self.param_groups, strict=False):
+                has_masters = saved.get("master_weights", group.get("master_weights", True))
+                for number, p in zip(saved["params"], group["params"], strict=False):
+                    if has_masters and p.element_size() == 2 and number in states:
+                        aside[p] = dict(states.pop(number))
+            return given | {"state": states}
+
+        with (
+            self.register_load_state_dict_pre_hook(set_aside),
+            self.register_load_state_dict_post_hook(lambda _: self.state.update(aside), True),
+        ):
+            super().load_state_dict(state_dict)
+
+    def _forget_sessions(self) -> None:
+        self._sessions: list[Session] = []
+        self._idle: list[torch.Tensor] = []  # parameters that have never had a gradient
+        self._arrangement: list[object] = []
+
     def _current_arrangement(self) -> list[object]:
-        """All that a session rests on."""
-        found: list[object] = [torch.get_num_threads()]
+        """What the sessions rest on, beside their tensors."""
+        found: list[object] = [list(map(id, self.state.values()))]
+        found.append([p.grad is None and not self.state.get(p) for p in self._idle])
         for group in self.param_groups:
-            found.append((_groups.form(group, 0), self._state_setting(group)))
-            for p in group["params"]:
-                if state := self.state.get(p):
-                    found += (id(p), p.data_ptr(), p.shape, p.stride())
-                    found += [b.data_ptr() for b in self._buffers(state) if b is not None]
-                else:
-                    found.append(p.grad is None)
+            rule = self._rule_of(group)
+            found += id(group), rule, rule.form(group, (0, 0)), list(map(id, group["params"]))
+            found += map(group.get, rule.layout_keys)
         return found
 
-    def _open_sessions(self, settings: list[str]) -> None:
+    def _open_sessions(self) -> None:
+        for session in self._sessions:
+            for state, key, tensor in session.moving_state():
+                state[key] = tensor
         self._forget_sessions()
-        sessions: dict[torch.device, Session] = {}
+        members: dict[torch.device, dict[str, Member]] = defaultdict(dict)
         for number, group in enumerate(self.param_groups):
             for i, p in enumerate(group["params"]):
-                if p.grad is None and not self.state.get(p):
-                    continue
-                name = _groups.name_of(number, group, i)
-                _bridge.check_tensor(p, _groups.subject(name))
-                if p.device not in sessions:
-                    sessions[p.device] = Session(self._rule.lower(), p.device, settings)
-                if name in sessions[p.device].parameters:  # as each layer's own "weight" is
+                name, is_idle = (
+                    _groups.name_of(number, group, i),
+                    p.grad is None and not self.state.get(p),
+                )
+                if is_idle:
+                    self._idle.append(p)
+                else:
+                    _bridge.check_tensor(_shards.local(p), _groups.subject(name))
+                if name in members[p.device]:  # as each layer's own "weight" is
                     name += f" (group {number}, index {i})"
-                self._join(sessions[p.device], number, name, p)
-        self._sessions = list(sessions.values())
+                rule = self._rule_of(group)
+                members[p.device][name] = Member(
+                    name, p, group, rule, None if is_idle else self.state[p]
+                )
+        params = [p for group in self.param_groups for p in group["params"]]
+        ranks = _shards.common_group(params, self._process_group)
+        self._sessions = [
+            Session(device, list(own.values()), ranks)
+            for device, own in members.items()
+            if device.type in _bridge.DEVICES
+        ]
+        for session in self._sessions:
+            session.take_over()
+        self._transport = self._sessions[0].transport if self._sessions else None
         self._arrangement = self._current_arrangement()
 
+    def _step_sessions(self) -> tuple[str, float]:
+        clip, sessions = (
+            _checked_clip(self.clip),
+            [s for s in self._sessions if s.params or s.transport],
+        )
+        if len(sessions) > 1:  # each device has a core, and those cannot decide together
+            if clip is not None:
+                raise ValueError("clip needs all parameters on one device")
+            is_bad = any(not g.isfinite().all() for s in sessions for g in s.gradients())
+            if self._transport.any(is_bad) if self._transport else is_bad:
+                return "a gradient is not finite", math.nan
+        done = [session.step(clip) for session in sessions]
+        return "; ".join(why for why, _ in done if why), math.hypot(*(norm for _, norm in done))
+
+    @torch.compiler.disable  # type: ignore[misc, untyped-decorator]
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates all parameters that have gradients or, if one of those is not finite, none."""
         with torch.enable_grad():
             loss = None if closure is None else closure()
-        settings = self._core_settings()
-        if self._current_arrangement() != self._arrangement:
-            self._open_sessions(settings)
+        for number, group in enumerate(self.param_groups):
+            _groups.warn_about_keys(number, group, self._rule_of(group), self._warned_keys)
+        has_moved = self._current_arrangement() != self._arrangement or not all(
+            session.is_current() for session in self._sessions
+        )
+        if self._transport.any(has_moved) if self._transport else has_moved:
+            self._open_sessions()
         for session in self._sessions:
-            session.configure(settings)
-        done = [self._step(session) for session in self._sessions]
-        reason = "; ".join(why for why, _ in done if why)
-        self.last_step = StepReport(bool(reason), reason, math.hypot(*(norm for _, norm in done)))
+            session.configure()
+        reason, norm = self._step_sessions()
+        self.last_step = StepReport(bool(reason), reason, norm)
         if reason:
             _bridge.warn(f"kmuon skipped a step: {reason}", RuntimeWarning)
         return loss

@@ -1,17 +1,19 @@
 """A drop-in replacement for `torch.optim.Muon`, and SOAP."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.distributed import ProcessGroup
 from torch.optim.optimizer import ParamsT
 
-from . import _bridge, _core, _groups
-from ._groups import JORDAN, Group
-from ._optimizer import FLATTEN, Optimizer, Session, StepReport, settle
+from . import _bridge
+from ._model import param_groups
+from ._optimizer import FLATTEN, Optimizer, StepReport
+from ._rules import JORDAN, MUON, Group
 from ._soap import SOAP
 
-__all__ = ["SOAP", "Muon", "StepReport"]
+__all__ = ["SOAP", "Muon", "StepReport", "param_groups"]
 
 
 class _UnlessScheduled(int):
@@ -34,11 +36,18 @@ class Muon(Optimizer):
     precision: of the iteration: "fast", "int16", "bf16", "fp16", "fp32" or "fp64".
     cautious_decay, normuon, normuon_beta2: those variants.
     tolerance, scaling, algorithm, runs, engine, deflation, rcond: as in `kmuon.orthogonalize`.
+    master_weights: 16-bit weights get an fp32 master, and fp32 state.
 
+    These two are for the whole optimizer:
+
+    clip: the largest 2-norm of all gradients together. It is also an attribute.
+    process_group: its ranks hold the same parameters and gradients, and share the work.
+
+    A group with `use_muon=False` is `torch.optim.AdamW`, with its keys and defaults.
     `last_step` is the report of the latest step, or None before the first.
     """
 
-    _rule = "Muon"
+    _rule = MUON
 
     def __init__(
         self,
@@ -70,6 +79,9 @@ class Muon(Optimizer):
         input_axes: _bridge.Axes = (),
         deflation: str = "auto",
         rcond: float | None = None,
+        master_weights: bool = False,
+        clip: float | None = None,
+        process_group: ProcessGroup | None = None,
     ) -> None:
         self._steps_given = ns_steps is not _FIVE
         defaults = dict(
@@ -99,47 +111,30 @@ class Muon(Optimizer):
             input_axes=input_axes,
             deflation=deflation,
             rcond=rcond,
+            master_weights=master_weights,
         )
-        self._warned_keys: set[tuple[int, str]] = set()
-        super().__init__(params, defaults)
+        super().__init__(params, defaults, clip, process_group)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_steps_given": self._steps_given}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # Where a state_dict lacks the settings that chose the steps, the steps stay too.
-        for old, new in zip(getattr(self, "param_groups", []), state["param_groups"], strict=False):
-            if _groups.step_setters(old) - new.keys():
+        olds = getattr(self, "param_groups", [])
+        for old, new in zip(olds, state["param_groups"], strict=False):
+            # Where a state_dict lacks the settings that chose the steps, the steps stay too.
+            if self._rule_of(old) is MUON and MUON.step_setters(old) - set(dict.keys(new)):
                 new.update(ns_steps=old["ns_steps"], ns_coefficients=old["ns_coefficients"])
+        for new in state["param_groups"]:
+            if "use_muon" in new and "ns_steps" in new and "maximize" not in new:
+                new["use_muon"] = True  # an earlier release took no notice of it
         super().__setstate__(state)
         for group in (self.defaults, *self.param_groups):
-            group.update(_groups.NEWER_DEFAULTS | group)
-        self._warned_keys = getattr(self, "_warned_keys", set())
+            if self._rule_of(group) is MUON:
+                group.update(
+                    {k: v for k, v in MUON.own_defaults.items() if k not in {*group, "use_muon"}}
+                )
 
-    def _admit(self, number: int, group: Group, given: set[str]) -> None:
-        if not self._steps_given and "ns_steps" not in given and _groups.step_setters(group):
-            group["ns_steps"] = _groups.own_steps(group)
-        _groups.check(number, group, self._rule, _groups.settings)
-        _groups.warn_about_keys(number, group, self._warned_keys)
-
-    def _core_settings(self) -> list[str]:
-        for number, group in enumerate(self.param_groups):
-            _groups.warn_about_keys(number, group, self._warned_keys)
-        return list(map(_groups.settings, self.param_groups))
-
-    def _state_setting(self, group: Group) -> object:
-        return group["normuon"]
-
-    def _buffers(self, state: Group) -> Iterable[torch.Tensor | None]:
-        return state.get("momentum_buffer"), state.get("row_moment")
-
-    def _join(self, session: Session, number: int, name: str, p: torch.Tensor) -> None:
-        group = self.param_groups[number]
-        form = _groups.form(group, p.ndim)
-        models = {"momentum_buffer": torch.empty_like(p, device="meta")}
-        if group["normuon"]:
-            shapes = _core.matrix_state("muon", _groups.settings(group), p.shape, form, False)
-            models["row_moment"] = p.real.new_empty(shapes["row_moment"], device="meta")
-        buffers = settle(self.state[p], models, name, p.device)
-        buffers["momentum"] = buffers.pop("momentum_buffer")
-        session.add(number, name, p, form, buffers, 1)  # Muon does not look at its clock
+    def _complete(self, group: Group, given: set[str]) -> None:
+        super()._complete(group, given)
+        if not self._steps_given and "ns_steps" not in given and MUON.step_setters(group):
+            group["ns_steps"] = MUON.own_steps(group)

@@ -1,0 +1,64 @@
+// Python's arrays as kmuon's tensors, and kmuon's memory as PyTorch's, by DLPack.
+#pragma once
+
+#include <nanobind/ndarray.h>
+
+#include "turn.hpp"
+
+namespace kmuon::python {
+
+using detail::require;
+using Array = nb::ndarray<nb::ro>;
+using Form = std::tuple<std::string, bool, Index, std::vector<Index>, std::vector<int>,
+                        std::vector<int>, Index>;
+
+inline ScalarType type_of_size(int bytes) {
+  if (bytes <= 4) return bytes == 2 ? ScalarType::fp16 : ScalarType::fp32;
+  return bytes == 8 ? ScalarType::fp64 : ScalarType::complex128;
+}
+
+inline ScalarType type_of(const Array& array) {
+  using Code = nb::dlpack::dtype_code;
+  const auto [code, bits, lanes] = array.dtype();
+  if (Code{code} == Code::Bfloat && bits == 16) return ScalarType::bf16;
+  if (Code{code} == Code::Complex && bits == 64) return ScalarType::complex64;
+  require((Code{code} == Code::Float && bits >= 16 && bits <= 64) ||
+              (Code{code} == Code::Complex && bits == 128),
+          "the elements must be bfloat16, float16, float32, float64, complex64 or complex128");
+  return type_of_size(bits / 8);
+}
+
+inline TensorRef<> tensor_of(const Array& array) {
+  TensorRef<> ref{const_cast<void*>(array.data()), type_of(array),
+                  Shape(std::span(array.shape_ptr(), array.ndim()))};
+  std::copy_n(array.stride_ptr(), array.ndim(), ref.strides.emplace().begin());
+  return ref;
+}
+
+inline TensorRef<> written(const Array& array) {
+  const TensorRef<> tensor = tensor_of(array);
+  for (int axis = 0; axis < tensor.shape.rank() && tensor.shape.size() > 0; ++axis) {
+    require(tensor.shape[axis] == 1 || array.stride(axis) != 0,
+            "a tensor to be written repeats its elements along axis ", axis);
+  }
+  return tensor;
+}
+
+inline MatrixForm form_of(const Form& form) {
+  const auto& [fold, transposed, split, sizes, outputs, inputs, repeats] = form;
+  return {parse<Fold>(fold), transposed, split, sizes, outputs, inputs, repeats};
+}
+
+/// The same memory. The caller holds the GIL.
+inline nb::object as_torch_bytes(std::span<std::byte> bytes) {
+  const bool on_gpu = !bytes.empty() && detail::is_device_memory(bytes.data());
+  const int gpu_type = std::string_view(detail::DeviceExec::name()) == "HIP"
+                           ? nb::device::rocm::value
+                           : nb::device::cuda::value;
+  return nb::ndarray<nb::pytorch, std::uint8_t>(
+             bytes.data(), {bytes.size()}, {}, {}, nb::dtype<std::uint8_t>(),
+             on_gpu ? gpu_type : nb::device::cpu::value, on_gpu ? Turn::gpu() : 0)
+      .cast(nb::rv_policy::reference);
+}
+
+}  // namespace kmuon::python

@@ -1,0 +1,120 @@
+// An optimizer over PyTorch's tensors. The caller keeps the weights and the state alive.
+#pragma once
+
+#include "../runtime/by_name.hpp"
+#include "transport.hpp"
+
+namespace kmuon::python {
+
+/// A vector or a number as a matrix of one row.
+inline TensorRef<> as_matrix(TensorRef<> tensor) {
+  if (tensor.shape.rank() >= 2) return tensor;
+  const Index stride = tensor.shape.rank() == 1 ? tensor.strides.value()[0] : 1;
+  tensor.strides = {{tensor.shape.size() * stride, stride}};
+  tensor.shape = {1, tensor.shape.size()};
+  return tensor;
+}
+
+/// The whole tensor's shape, and the axis that is sharded: its first, its last, or none.
+using Sharding = std::tuple<std::vector<Index>, std::optional<int>>;
+
+inline Partition partition_of(const Sharding& sharding) {
+  const auto& [extents, axis] = sharding;
+  const Shape shape{std::span(extents)};
+  if (!axis) return Partition::replicated(shape);
+  return *axis == 0 ? Partition::rows(shape) : Partition::cols(shape);
+}
+
+class Stepper {
+ public:
+  Stepper(Context context, const nb::object& transport) : context_(std::move(context)) {
+    const Communicator comm = communicator_over(transport);
+    const Turn turn(context_);
+    core_.emplace(turn.device(), comm);
+  }
+
+  /// Collective, with a transport. Its parameters are then sharded over that one's ranks.
+  void add_group(const std::string& role, const nb::object& transport) {
+    const Communicator within = communicator_over(transport);
+    const Turn turn(context_);
+    groups_.push_back(within.size() > 1 ? core_->add_group(role, within) : core_->add_group(role));
+  }
+
+  void configure(int group, const std::string& settings) {
+    const auto set = [&]<class Settings>(Group<Settings> handle) {
+      core_->visit([&](auto& optimizer, const auto&) {
+        optimizer.settings(handle) = detail::settings_from<Settings>(settings);
+      });
+    };
+    std::visit(set, groups_.at(group));
+  }
+
+  void add(int group, const std::string& name, const Array& weight, const Sharding& sharding,
+           const Form& form, const std::map<std::string, Array>& state, Index clock) {
+    const Turn turn(context_);
+    core_->visit([&]<class Exec>(Optimizer<Exec>& optimizer, const Exec& exec) {
+      std::vector<typename Optimizer<Exec>::LentBuffer> lent;
+      lent.reserve(state.size());
+      for (const auto& [key, buffer] : state)
+        lent.emplace_back(key, detail::ref_for(exec, written(buffer)));
+      parameters_.push_back(optimizer.add(detail::handle_of(groups_.at(group)), name,
+                                          detail::ref_for(exec, written(weight)),
+                                          partition_of(sharding), form_of(form)));
+      optimizer.borrow_state(parameters_.back(), lent, clock);
+    });
+  }
+
+  /// The bytes of matrix state that moves between the ranks, until the next step; else None.
+  nb::object held_state(int parameter, const std::string& name) {
+    return core_->visit([&](auto& optimizer, const auto&) -> nb::object {
+      const auto view = optimizer.state(parameters_.at(parameter), name);
+      if (!view) return nb::none();
+      const auto bytes = static_cast<std::size_t>(view->shape.size() * detail::size_of(view->type));
+      return as_torch_bytes({static_cast<std::byte*>(view->data), bytes});
+    });
+  }
+
+  /// Returns why the step was skipped, if it was, and the gradients' norm. On a GPU, the update is
+  /// queued on the stream.
+  std::tuple<std::string, double> step(const std::vector<bool>& has_gradient,
+                                       const std::vector<Array>& gradients,
+                                       std::optional<double> clip) {
+    const Turn turn(context_);
+    return core_->visit([&](auto& optimizer, const auto& exec) {
+      gradients_.resize(parameters_.size());
+      for (std::size_t i = 0, next = 0; i < parameters_.size(); ++i) {
+        if (!has_gradient.at(i)) {
+          optimizer.clear_gradient(parameters_[i]);
+          gradients_[i] = {};
+          continue;
+        }
+        const TensorRef<> gradient = gradient_from(gradients.at(next++));
+        if (is_same(gradient, gradients_[i])) continue;
+        optimizer.set_gradient(parameters_[i], detail::ref_for(exec, gradient));
+        gradients_[i] = gradient;
+      }
+      optimizer.clip(clip);
+      const StepReport report = optimizer.step();
+      return std::tuple(report.reason, report.gradient_norm);
+    });
+  }
+
+ private:
+  [[nodiscard]] TensorRef<> gradient_from(const Array& array) const {
+    require((array.device_type() != nb::device::cpu::value) == std::get<2>(context_).has_value(),
+            "a gradient is on another device than its parameter");
+    return as_matrix(tensor_of(array));
+  }
+
+  static bool is_same(const TensorRef<>& a, const TensorRef<>& b) {
+    return a.data == b.data && a.type == b.type && a.shape == b.shape && a.strides == b.strides;
+  }
+
+  Context context_;
+  std::optional<detail::AnyOptimizer> core_;
+  std::vector<detail::BuiltInGroup> groups_;
+  std::vector<Parameter> parameters_;
+  std::vector<TensorRef<>> gradients_;  // as the core has them, which checks each new one
+};
+
+}  // namespace kmuon::python

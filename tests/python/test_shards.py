@@ -1,0 +1,25 @@
+import os
+import pathlib
+import subprocess
+import sys
+import tempfile
+import unittest
+
+SCRIPT = pathlib.Path(__file__).with_name("on_ranks.py")
+ON_THIS_MACHINE = "--rdzv-backend=c10d --rdzv-endpoint=localhost:0 --local-addr=localhost".split()
+
+
+class Torchrun(unittest.TestCase):
+    def test_on_three_two_and_four_ranks(self):
+        with tempfile.TemporaryDirectory() as folder:
+            for ranks in (3, 2, 4):
+                torchrun = [sys.executable, "-m", "torch.distributed.run", *ON_THIS_MACHINE]
+                result = subprocess.run(
+                    [*torchrun, f"--nproc-per-node={ranks}", SCRIPT, folder],
+                    env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
+                    capture_output=True,
+                    text=True,
+                    timeout=600,
+                )
+                self.assertEqual(result.returncode, 0, result.stderr)
+                self.assertEqual(result.stderr.count("\nOK"), ranks, result.stderr)

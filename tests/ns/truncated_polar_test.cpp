@@ -66,7 +66,7 @@ TEST_CASE("a singular value at the threshold is dropped, and one 0.2% above it i
   }
 }
 
-TEST_CASE("each block of each matrix has its rank; zeros have 0, and a NaN has none") {
+TEST_CASE("each block of each matrix has its rank: zeros have 0, and a NaN has none") {
   const std::vector blocks{of_rank(6, 9, 2).matrix, Dense{6, 9}, filled(6, 9, NAN),
                            of_rank(6, 9, 6).matrix};
   const auto x = fill(Kokkos::View<double***, Right>("x", 2, 12, 9),

@@ -77,7 +77,7 @@ TEST_CASE_TEMPLATE("eigenpairs rebuild the matrix, and their values are those of
           for (double& value : found) value = std::abs(value);
           std::ranges::sort(found, std::greater{});
           CHECK(norm(Dense{1, side, found} - Dense{1, side, Svd(s).sigma}) <=
-                factorization_error<T> * norm(s));
+                2 * factorization_error<T> * norm(s));  // LAPACK rounds too
         });
       }
     }

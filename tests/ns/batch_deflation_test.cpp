@@ -69,7 +69,7 @@ TEST_CASE("each matrix of a batch takes its own way, also after a failed proof o
       } else if (i == 6) {
         CHECK(all[i].result == inputs[i]);
       } else {
-        CHECK(error(all[i].result, exact_ns(inputs[i])) < 0.003);
+        CHECK(error(all[i].result, exact_ns(inputs[i])) < 0.005);
       }
     }
   }

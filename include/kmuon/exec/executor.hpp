@@ -140,7 +140,9 @@ struct DeviceExecutor {
     constexpr Index largest_league = Index{1} << 22;  // HIP counts a launch's threads in 32 bits
     for (Index first = 0; first < count; first += largest_league) {
       Policy policy(*exec, static_cast<int>(lesser(count - first, largest_league)), size);
-      policy.set_scratch_size(0, Kokkos::PerTeam(bytes + scratch_alignment));
+      // A host has one pool for both levels, and Kokkos 5 holds its level 0 to 32 KiB.
+      policy.set_scratch_size(runs_on_host<ExecSpace> ? 1 : 0,
+                              Kokkos::PerTeam(bytes + scratch_alignment));
       launch(name, policy, TeamPerTask<Task, typename Policy::member_type>{task, bytes, first});
     }
   }

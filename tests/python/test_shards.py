@@ -1,5 +1,6 @@
 import os
 import pathlib
+import re
 import subprocess
 import sys
 import tempfile
@@ -22,4 +23,6 @@ class Torchrun(unittest.TestCase):
                     timeout=600,
                 )
                 self.assertEqual(result.returncode, 0, result.stderr)
-                self.assertEqual(result.stderr.count("\nOK"), ranks, result.stderr)
+                # The ranks share one stderr, so a line may start in the middle of another's.
+                passed = re.findall(r"Ran [1-9]\d* tests", result.stderr)
+                self.assertEqual(len(passed), ranks, result.stderr)

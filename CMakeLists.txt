@@ -37,6 +37,13 @@ elseif(Kokkos_DIR)
 else()  # an installed Kokkos Kernels would bring in a second Kokkos beside the parent's
   kmuon_part(KOKKOS_KERNELS "the engine over Kokkos Kernels" OFF KokkosKernels)
 endif()
+# PyTorch brings its own NCCL, which the Python module must not meet a second time.
+if((CUDA IN_LIST Kokkos_DEVICES OR HIP IN_LIST Kokkos_DEVICES) AND NOT SKBUILD)
+  list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+  kmuon_part(NCCL "the transport over NCCL or RCCL" ON NCCL)
+elseif(KMUON_NCCL AND NOT KMUON_NCCL STREQUAL AUTO)
+  message(FATAL_ERROR "KMUON_NCCL needs a Kokkos with CUDA or HIP, and is not for pip's build.")
+endif()
 kmuon_part(PROGRAM "the kmuon program" ${PROJECT_IS_TOP_LEVEL} CLI11)
 kmuon_part(EXAMPLES "the examples" ${PROJECT_IS_TOP_LEVEL})
 kmuon_part(BENCHMARKS "the benchmarks" ${PROJECT_IS_TOP_LEVEL} benchmark CLI11)
@@ -55,7 +62,8 @@ add_library(kmuon
   src/core/tensor.cpp
   src/distributed/costs.cpp src/distributed/distribution.cpp src/distributed/fingerprint.cpp
   src/distributed/forecast.cpp src/distributed/problem.cpp src/distributed/route.cpp
-  src/distributed/orthogonalize.cpp src/distributed/plan.cpp
+  src/distributed/orthogonalize.cpp src/distributed/plan.cpp src/distributed/bands.cpp
+  src/distributed/shared_rounds.cpp src/distributed/subset.cpp
   src/exec/convert.cpp
   src/io/checkpoint_reader.cpp src/io/checkpoint_writer.cpp src/io/file.cpp src/io/manifest.cpp
   src/io/rank_file.cpp src/io/safetensors.cpp src/io/strict_json.cpp
@@ -65,7 +73,7 @@ add_library(kmuon
   src/ns/named_schedules.cpp src/ns/options.cpp src/ns/schedule.cpp src/ns/variant.cpp
   src/optim/loss_scaling.cpp src/optim/preflight.cpp src/optim/registry.cpp src/optim/saved.cpp
   src/optim/saved_settings.cpp src/optim/rule.cpp src/optim/step_plan.cpp
-  src/optim/restart.cpp src/optim/state.cpp
+  src/optim/owners.cpp src/optim/restart.cpp src/optim/state.cpp
   src/partition/partition.cpp src/partition/window.cpp)
 add_library(kmuon::kmuon ALIAS kmuon)
 target_include_directories(kmuon PUBLIC $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
@@ -84,6 +92,13 @@ if(kmuon_has_MPI)
   target_sources(kmuon PRIVATE src/comm/mpi.cpp)
   target_link_libraries(kmuon PUBLIC MPI::MPI_CXX)
   target_compile_definitions(kmuon PUBLIC KMUON_WITH_MPI)
+endif()
+if(kmuon_has_NCCL)
+  target_sources(kmuon PRIVATE src/comm/nccl.cpp)
+  set_source_files_properties(src/comm/nccl.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  target_include_directories(kmuon SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+  target_link_libraries(kmuon PRIVATE ${NCCL_LIBRARY})
+  target_compile_definitions(kmuon PUBLIC KMUON_WITH_NCCL)
 endif()
 add_subdirectory(kernels)
 

@@ -1,5 +1,6 @@
-// usage: mpirun -n RANKS kmuon_scaling [WORKLOAD:PARTITION[:STRATEGY]]...
-// Times a step on rank 0 alone and on all ranks, in turns.
+// usage: mpirun -n RANKS kmuon_scaling [--fit] [WORKLOAD:PARTITION[:STRATEGY]]...
+// Times a step on rank 0 alone and on all ranks, in turns. The partitions `averaged` and `local` are
+// the two data-parallel steps. With --fit, the cost model gets the rates that are measured here.
 #include <chrono>
 #include <cstdio>
 #include <deque>
@@ -14,12 +15,38 @@ namespace {
 
 constexpr int turns = 7;
 
+enum class Gradients : std::uint8_t { given, averaged, local };
+
+/// On the slowest rank.
+double seconds_of(const Communicator& comm, const std::function<void()>& action) {
+  comm.barrier();
+  const auto start = std::chrono::steady_clock::now();
+  action();
+  Kokkos::fence();
+  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+  return std::ranges::max(comm.all_gather(took.count()));
+}
+
+/// For every rank to send so many bytes to the next, and to receive as many.
+double seconds_to_pass_on(const Communicator& comm, Index bytes) {
+  const Kokkos::View<char*> from("kmuon::bench::from", bytes), to("kmuon::bench::to", bytes);
+  const int next = (comm.rank() + 1) % comm.size();
+  const int previous = (comm.rank() + comm.size() - 1) % comm.size();
+  std::vector<double> seconds(turns);
+  std::ranges::generate(seconds, [&] {
+    return seconds_of(comm, [&] {
+      comm.exchange(Exec{}, from, {{next, 0, bytes}}, to, {{previous, 0, bytes}}).wait();
+    });
+  });
+  return median(seconds);
+}
+
 class ShardedStep {
  public:
   ShardedStep(const Communicator& comm, const std::vector<Matrices>& shapes, PartitionKind kind,
-              Strategy strategy)
-      : optimizer_(Exec{}, comm), mesh_(detail::Mesh::of_world(comm.size())) {
-    optimizer_.distribution().strategy = strategy;
+              const Distribution& distribution = {}, Gradients how = Gradients::given)
+      : optimizer_(Exec{}, comm), parallel_(Exec{}, comm), how_(how), mesh_(detail::Mesh::of_world(comm.size())) {
+    optimizer_.distribution() = distribution;
     const auto group = optimizer_.add_group(Muon{});
     Index total = 0;
     for (const Matrices& m : shapes) total += m.count * m.rows * m.cols;
@@ -43,14 +70,11 @@ class ShardedStep {
     seconds();
   }
 
-  /// On the slowest rank.
   double seconds() {
-    optimizer_.communicator().barrier();
-    const auto start = std::chrono::steady_clock::now();
-    optimizer_.step();
-    Kokkos::fence();
-    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
-    return std::ranges::max(optimizer_.communicator().all_gather(took.count()));
+    return seconds_of(optimizer_.communicator(), [this] {
+      if (how_ == Gradients::averaged) parallel_.average_gradients(gradients_);
+      how_ == Gradients::local ? optimizer_.step(LocalGradients{}) : optimizer_.step();
+    });
   }
 
   double predicted_seconds() {
@@ -70,29 +94,49 @@ class ShardedStep {
       cut_shard(Exec{}, partition, place, gradient, ref);
       return ref;
     };
-    optimizer_.add(group, std::to_string(problems_.size()), shard(), shard(), partition);
+    const auto own = shard();
+    gradients_.emplace_back(own);
+    optimizer_.add(group, std::to_string(problems_.size()), shard(), own, partition);
     add_problems(problems_, {detail::spread_of(partition, place.world), mesh_.get()},
                  partition.shape(), detail::cut(detail::readable<Exec>(gradient), {}),
                  ScalarType::fp32, [this](const detail::Block&) { return work_; });
   }
 
   std::deque<Kokkos::View<float*>> memory_;
+  std::vector<DataParallel<Exec>::Gradient> gradients_;
   Optimizer<Exec> optimizer_;
+  DataParallel<Exec> parallel_;
+  Gradients how_;
   std::shared_ptr<const MatrixWork> work_ = detail::polar_alone({});
   std::shared_ptr<const detail::Mesh> mesh_;
   std::vector<detail::ShardedProblem> problems_;
 };
 
-void compare(const Communicator& comm, const std::string& text) {
+void compare(const Communicator& comm, const std::string& text, bool fits) {
   std::smatch parts;
   detail::require(std::regex_match(text, parts, std::regex("([^:]+):([^:u][^:]*)(?::(.+))?")),
                   detail::Quoted{text}, " is not like gpt2:rows or 4x64x512:cols:gram");
   const std::vector<Matrices> shapes = parse_shapes(shapes_of(parts[1]));
-  ShardedStep shared(comm, shapes, parse<PartitionKind>(parts.str(2)),
-                     parts[3].matched ? parse<Strategy>(parts.str(3)) : Strategy::automatic);
   std::optional<ShardedStep> alone;
-  if (comm.rank() == 0)
-    alone.emplace(Communicator{}, shapes, PartitionKind::replicated, Strategy::owner);
+  if (comm.rank() == 0) alone.emplace(Communicator{}, shapes, PartitionKind::replicated);
+  CostModel costs = detail::typical_costs(detail::processor_of<Exec>);
+  const double flops = alone ? alone->predicted_seconds() * costs.flops_per_second : 0;
+  if (fits) {
+    constexpr Index large = Index{16} << 20;
+    const double rate =
+        alone ? flops / median({alone->seconds(), alone->seconds(), alone->seconds()}) : 0;
+    costs = {comm.all_gather(rate)[0], large / seconds_to_pass_on(comm, large),
+             seconds_to_pass_on(comm, 1)};
+  }
+  const Gradients how = parts[2] == "local"      ? Gradients::local
+                        : parts[2] == "averaged" ? Gradients::averaged
+                                                 : Gradients::given;
+  ShardedStep shared(
+      comm, shapes,
+      how == Gradients::given ? parse<PartitionKind>(parts.str(2)) : PartitionKind::replicated,
+      {.strategy = parts[3].matched ? parse<Strategy>(parts.str(3)) : Strategy::automatic,
+       .costs = costs},
+      how);
 
   std::vector<double> one, all, ratios;
   for (int turn = 0; turn < turns; ++turn) {
@@ -101,9 +145,13 @@ void compare(const Communicator& comm, const std::string& text) {
     ratios.push_back(one.back() / all.back());
   }
   if (!alone) return;
-  std::printf("| %s | %.0f | %.0f | %.2f× | %.0f | %.2f× |\n", text.c_str(), 1e3 * median(one),
-              1e3 * median(all), median(ratios), 1e3 * shared.predicted_seconds(),
-              alone->predicted_seconds() / shared.predicted_seconds());
+  std::printf("| %s | %.0f | %.0f | %.2f× |", text.c_str(), 1e3 * median(one), 1e3 * median(all),
+              median(ratios));
+  const double predicted = shared.predicted_seconds();
+  if (how == Gradients::given)  // the model has no gradients' traffic
+    std::printf(" %.0f | %.2f× |\n", 1e3 * predicted, flops / costs.flops_per_second / predicted);
+  else
+    std::printf(" | |\n");
   std::fflush(stdout);
 }
 
@@ -115,9 +163,10 @@ int main(int argc, char** argv) try {
   const kmuon::detail::QuietKokkos kokkos;
   const kmuon::Communicator comm = world.communicator();
   std::vector<std::string> cases(argv + 1, argv + argc);
+  const bool fits = std::erase(cases, "--fit") > 0;
   if (cases.empty()) {
     cases = {"gpt2:rows",       "gpt2:cols",        "gpt2:flat",       "gpt2:flat-buffer",
-             "gpt2:replicated", "1x512x16384:cols", "1x16384x512:rows"};
+             "gpt2:replicated", "gpt2:averaged", "gpt2:local", "1x512x16384:cols", "1x16384x512:rows", "1x2048x2048:rows"};
   }
   if (comm.rank() == 0) {
     std::printf(
@@ -125,7 +174,7 @@ int main(int argc, char** argv) try {
         "|---|---|---|---|---|---|\n",
         comm.size());
   }
-  for (const std::string& text : cases) kmuon::bench::compare(comm, text);
+  for (const std::string& text : cases) kmuon::bench::compare(comm, text, fits);
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "kmuon_scaling: %s\n", error.what());

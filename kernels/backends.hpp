@@ -7,6 +7,7 @@
 #include <kmuon/kernels/complex.hpp>
 #include <kmuon/kernels/cpu/gemm.hpp>
 #include <kmuon/kernels/gpu/vendor.hpp>
+#include <kmuon/kernels/parts.hpp>
 #include <kmuon/kernels/portable/gemm.hpp>
 #include <kmuon/kernels/portable/tiny.hpp>
 
@@ -30,6 +31,10 @@ struct ChosenGemm {
   [[nodiscard]] Index scratch_bytes(const ProductShape& shape, int workers) const;
   void evaluate(const Executor& executor, const Assignment<T>& assignment,
                 GemmScratch& scratch) const;
+  /// Only a part of one matrix, which has a product. That of a symmetric result is whole rows of its
+  /// lower triangle, and is mirrored. A general result has no multiple of the identity.
+  void evaluate_part(const Executor& executor, const Assignment<T>& assignment, const Tile& part,
+                     GemmScratch& scratch) const;
 
   /// With the epilogue on each tile while it is in cache. Returns false if the GEMM cannot.
   bool contract_by_tiles(const Executor& executor, const Contraction& contraction,
@@ -91,6 +96,20 @@ void ChosenGemm<Executor, T>::evaluate(const Executor& executor, const Assignmen
   with_gemm(action, Backends{});
   if (!has_gemm)
     throw Error(concat("the ", name_of(kind), " engine has no product for this executor"));
+}
+
+template <class Executor, class T>
+void ChosenGemm<Executor, T>::evaluate_part(const Executor& executor,
+                                            const Assignment<T>& assignment, const Tile& part,
+                                            GemmScratch& scratch) const {
+  const auto action = [&](const auto& gemm) {
+    if constexpr (requires { gemm.evaluate_part(executor, assignment, part, scratch); }) {
+      gemm.evaluate_part(executor, assignment, part, scratch);
+    } else {
+      evaluate_by_blocks(*this, executor, assignment, part, scratch);
+    }
+  };
+  with_gemm(action, Backends{});
 }
 
 template <class Executor, class T>

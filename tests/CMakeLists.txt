@@ -7,9 +7,10 @@ set(cases
   algebra/algebra_test.cpp algebra/factorization_test.cpp algebra/matrix_test.cpp
   algebra/tensor_test.cpp
   capi/capi_test.cpp
-  comm/communicator_test.cpp
+  comm/communicator_test.cpp comm/nccl_test.cpp
   distributed/agreement_test.cpp distributed/data_parallel_test.cpp
-  distributed/strategies_test.cpp distributed/plan_test.cpp
+  distributed/local_gradients_test.cpp distributed/strategies_test.cpp
+  distributed/subsets_test.cpp distributed/plan_test.cpp
   io/mutation_test.cpp io/readers.cpp
   kernels/conformance_test.cpp kernels/vendor_test.cpp kernels/cpu_test.cpp
   ns/accuracy_test.cpp ns/axes_test.cpp ns/batch_deflation_test.cpp ns/deflation_test.cpp
@@ -78,6 +79,37 @@ add_rank_test(ranks_sample 2 "ranks;--test-case=a group on sub*,a step as a GPU*
 add_rank_test(huge_message 2 huge)
 add_rank_test(stalled_rank 2 stall "all-gather .collective [0-9]+. missed its deadline of 2 s" FAILS)
 set_tests_properties(stalled_rank PROPERTIES TIMEOUT 60)
+
+set(wide "--source-file=*/communicator_test.cpp,*/subsets_test.cpp,*/local_gradients_test.cpp")
+add_rank_test(ranks_16 16 "ranks,several_ranks;${wide}")
+if(launcher MATCHES "OpenRTE|Open MPI")
+  foreach(ranks 3 16)
+    add_test(NAME network_${ranks} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/network/run ${ranks} 500mbit
+      $<TARGET_FILE:kmuon_tests> --no-skip "--test-case=the wire carries*,subsets work at once*")
+    set_tests_properties(network_${ranks} PROPERTIES SKIP_RETURN_CODE ${skip_status} TIMEOUT 600)
+  endforeach()
+else()
+  add_skipped_test(network "it needs Open MPI")
+endif()
+
+# The transport's conformance suite is what runs over MPI too.
+if(mpirun AND NOT Kokkos_DEVICES MATCHES "CUDA|HIP")
+  add_library(kmuon_nccl_stand_in OBJECT ../src/comm/nccl.cpp stand_ins/nccl/nccl.cpp)
+  target_include_directories(kmuon_nccl_stand_in PRIVATE stand_ins/nccl)
+  target_compile_definitions(kmuon_nccl_stand_in PUBLIC KMUON_NCCL_STAND_IN)
+  target_compile_options(kmuon_nccl_stand_in PRIVATE -O0)
+  target_link_libraries(kmuon_nccl_stand_in PUBLIC kmuon)
+  set_target_properties(kmuon_nccl_stand_in PROPERTIES UNITY_BUILD OFF)
+  target_link_libraries(kmuon_tests PRIVATE kmuon_nccl_stand_in)
+  add_rank_test(nccl 4 "ranks,several_ranks,nccl;${wide},*/nccl_test.cpp,*/data_parallel_test.cpp")
+  add_rank_test(nccl_stalled_rank 2 stall "all-gather .collective [0-9]+. missed its deadline of 2 s" FAILS)
+  set_property(TEST nccl nccl_stalled_rank APPEND PROPERTY ENVIRONMENT KMUON_OVER_NCCL=1)
+elseif(kmuon_has_NCCL)
+  add_test(NAME nccl COMMAND kmuon_tests --test-suite=ranks ${wide})  # a rank needs a GPU of its own
+  set_tests_properties(nccl PROPERTIES ENVIRONMENT KMUON_OVER_NCCL=1)
+else()
+  add_skipped_test(nccl "kmuon was built without NCCL, and its stand-in needs MPI and no GPU")
+endif()
 
 if(mpirun)
   add_library(kmuon_cray OBJECT ../kernels/gpu/device_mpi.cpp)

@@ -135,6 +135,13 @@ module kmuon
       type(kmuon_report), intent(out), optional :: report
     end function
 
+    integer(c_int) function kmuon_step_local(optimizer, weight, report) bind(c)
+      import
+      type(c_ptr), value :: optimizer
+      real(c_double), value :: weight
+      type(kmuon_report), intent(out), optional :: report
+    end function
+
     integer(c_int) function kmuon_save(optimizer, folder) bind(c)
       import
       type(c_ptr), value :: optimizer

@@ -93,9 +93,11 @@ kmuon_status kmuon_add_with_form(kmuon_optimizer* optimizer, int group, const ch
                                  const kmuon_form* form, int* parameter);
 kmuon_status kmuon_set_gradient(kmuon_optimizer* optimizer, int parameter, const void* gradient);
 
-/* These three are collective, and return when they are done. But on a stream of your own, a step
+/* These four are collective, and return when they are done. But on a stream of your own, a step
    returns once it is queued there. `report` may be NULL. */
 kmuon_status kmuon_step(kmuon_optimizer* optimizer, kmuon_report* report);
+/* Each rank has its own gradients of replicated parameters, and `weight` in their mean. */
+kmuon_status kmuon_step_local(kmuon_optimizer* optimizer, double weight, kmuon_report* report);
 kmuon_status kmuon_save(kmuon_optimizer* optimizer, const char* folder);
 kmuon_status kmuon_load(kmuon_optimizer* optimizer, const char* folder);
 

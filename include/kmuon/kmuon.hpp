@@ -1,6 +1,7 @@
 // The algebra, Newton–Schulz, partitions, communicators and the optimizer.
 #pragma once
 
+#include <kmuon/comm/nccl.hpp>
 #include <kmuon/comm/world.hpp>
 #include <kmuon/distributed/data_parallel.hpp>
 #include <kmuon/distributed/gather.hpp>

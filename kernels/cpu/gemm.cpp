@@ -67,12 +67,6 @@ bool same_panels(const Factor<R>& a, const Factor<R>& b) {
   return key(a) == key(b);
 }
 
-// Whether to compute the transpose, so that the result is written along its unit stride.
-template <class T>
-bool better_transposed(const Operand<T>& result) {
-  return !result.symmetric && result.col_stride != 1 && result.row_stride == 1;
-}
-
 template <class R>
 Diagonal<R> diagonal_of(const Factors<R>& factors, Index matrix) {
   return {factors.data + matrix * factors.batch_stride, factors.stride};

@@ -13,6 +13,12 @@
 
 namespace kmuon::detail::cpu {
 
+/// Whether to compute the transpose, so that the result is written along its unit stride.
+template <class T>
+bool better_transposed(const Operand<T>& result) {
+  return !result.symmetric && result.col_stride != 1 && result.row_stride == 1;
+}
+
 /// One matrix of an assignment, with the result stored by rows wherever that can be arranged.
 /// Without scratch, it has no product.
 template <class T, class R>
@@ -99,6 +105,30 @@ struct Gemm {
                  });
   }
 
+  /// The factors stay whole, because int16 must know where a symmetric one has its diagonal. The
+  /// pack cache then serves only products of which the same part is asked.
+  template <class Executor>
+  void evaluate_part(const Executor& executor, const Assignment<T>& assignment, Tile part,
+                     GemmScratch& memory) const {
+    Arguments<R> arguments = make_arguments(assignment, 0, *kernels, memory.data);
+    reuse_panels(arguments, memory);
+    std::ranges::replace(memory.pack_cache, assignment.result.data, nullptr);
+    if (better_transposed(assignment.result)) part = part.transposed();
+    const auto& [left, right] = std::tie(arguments.left, arguments.right);
+    const Index end_row = part.row + part.rows, end_col = part.col + part.cols;
+    if (left.words == right.words) {
+      pack(executor, left, 0, greater(end_row, end_col));
+    } else {
+      pack(executor, left, arguments.symmetric ? 0 : part.row, end_row);
+      pack(executor, right, part.col, end_col);
+    }
+    const Tiles tiles = macrotiles({nullptr, 1, part.rows, part.cols}, executor.workers());
+    executor.deal("kmuon::cpu::product", tiles.count(), [&](int, Index task) {
+      const Tile tile = tiles[task];
+      kernels->compute(arguments, {part.row + tile.row, part.col + tile.col, tile.rows, tile.cols});
+    });
+  }
+
   /// Packs the factors straight from their strides, and runs the epilogue on each macrotile.
   /// Returns false for what is better done as plain matrices.
   template <class Executor>
@@ -140,9 +170,7 @@ struct Gemm {
   }
 
   /// The largest macrotiles that still give each thread several.
-  static Tiles macrotiles(const Arguments<R>& arguments, int workers) {
-    Operand<R> result{nullptr, 1, arguments.result.rows, arguments.result.cols};
-    result.symmetric = arguments.symmetric;
+  static Tiles macrotiles(const Operand<R>& result, int workers) {
     Index side = max_macrotile_side;
     while (workers > 1 && side > macrotile_step &&
            Tiles(result, side).count() < 8 * Index{workers}) {
@@ -157,13 +185,18 @@ struct Gemm {
 
   template <class Executor>
   void pack(const Executor& executor, const Factor<R>& factor) const {
+    pack(executor, factor, 0, factor.source.cols);
+  }
+
+  template <class Executor>
+  void pack(const Executor& executor, const Factor<R>& factor, Index first, Index end) const {
     if (factor.ready) return;
     const Index columns_per_pack = executor.workers() > 4 ? 64 : 256;
-    const Index across = ceil_div(factor.source.cols, columns_per_pack);
+    const Index across = ceil_div(end - first, columns_per_pack);
     executor.deal("kmuon::cpu::pack", blocks(factor) * across, [&](int, Index task) {
-      const Index column = task % across * columns_per_pack;
+      const Index column = first + task % across * columns_per_pack;
       kernels->pack(factor, task / across, column,
-                    lesser(column + columns_per_pack, factor.source.cols));
+                    lesser(column + columns_per_pack, end));
     });
   }
 
@@ -183,7 +216,8 @@ struct Gemm {
     if (longest <= macrotile_step && executor.exec == nullptr) {
       return compute(arguments, {0, 0, result.rows, result.cols});
     }
-    const Tiles tiles = macrotiles(arguments, executor.workers());
+    const Tiles tiles = macrotiles(
+        {nullptr, 1, result.rows, result.cols, 0, 0, 0, arguments.symmetric}, executor.workers());
     executor.deal("kmuon::cpu::product", tiles.count(), [&](int, Index task) {
       const Tile tile = tiles[task];
       compute(arguments, {tile.row, tile.col, tile.rows, tile.cols});

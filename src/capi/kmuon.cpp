@@ -65,6 +65,15 @@ kmuon_status with(kmuon_optimizer* optimizer, const Action& action) {
   return guarded([&] { given("optimizer", optimizer)->core.visit(action); });
 }
 
+template <class... Gradients>
+kmuon_status step_with(kmuon_optimizer* optimizer, kmuon_report* report, Gradients... gradients) {
+  return with(optimizer, [&](auto& core, const auto& exec) {
+    const StepReport done = core.step(gradients...);
+    if (!optimizer->has_stream) detail::wait_for(exec);
+    if (report != nullptr) *report = {done.step, done.gradient_norm, int{done.skipped}};
+  });
+}
+
 std::optional<detail::DeviceExec> device_for(int memory, void* stream = nullptr) {
   require(Kokkos::is_initialized(), "Kokkos is not running; call kmuon_initialize first");
   if (!pick("memory", memory, {false, true})) return std::nullopt;
@@ -264,11 +273,11 @@ kmuon_status kmuon_set_gradient(kmuon_optimizer* optimizer, int parameter, const
 }
 
 kmuon_status kmuon_step(kmuon_optimizer* optimizer, kmuon_report* report) {
-  return with(optimizer, [&](auto& core, const auto& exec) {
-    const StepReport done = core.step();
-    if (!optimizer->has_stream) detail::wait_for(exec);
-    if (report != nullptr) *report = {done.step, done.gradient_norm, int{done.skipped}};
-  });
+  return step_with(optimizer, report);
+}
+
+kmuon_status kmuon_step_local(kmuon_optimizer* optimizer, double weight, kmuon_report* report) {
+  return step_with(optimizer, report, LocalGradients{weight});
 }
 
 kmuon_status kmuon_save(kmuon_optimizer* optimizer, const char* folder) {

@@ -282,6 +282,7 @@ Invocation parse_over(std::span<char*> arguments, StepCall& stepping) {
                    "A safetensors file, or a model's folder or index; only headers are read")
       ->required();
   add_world_flag(flags, planning.world);
+  flags.command->add_option("--rank", planning.rank, "Count what this rank sends")->type_name("R");
   add_ns_flags(flags, std::get<Muon>(planning.settings).ns, schedule_flags);
   add_state_flags(flags, planning.settings);
   add_role_flags(flags, planning.rules);

@@ -61,6 +61,7 @@ struct ReshardCall {
 struct PlanCall {
   std::string params;
   int world = 1;
+  std::optional<int> rank;
   RuleSettings settings;
   RoleRules rules;
   Distribution distribution;

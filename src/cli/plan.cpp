@@ -69,16 +69,27 @@ Index largest_state(std::span<const Role> roles, const Rules& rules,
   return std::ranges::max(bytes) + everywhere;
 }
 
-// For each tensor, the owner of each of its matrices; null where all ranks share one by `gram`.
+// An owner's number, the first and the last rank of a subset, or null for all ranks.
+json ranks_to_json(detail::Subset ranks, int world) {
+  if (ranks.size == 1) return ranks.first;
+  return ranks.size == world ? json() : json{ranks.first, ranks.end() - 1};
+}
+
+std::string ranks_to_text(const json& ranks) {
+  if (ranks.is_array()) return concat(ranks.front(), "-", ranks.back());
+  return ranks.is_null() ? "all" : ranks.dump();
+}
+
+// For each tensor, the ranks of each of its matrices.
 // `first` has the number of each tensor's first problem, and then that of all problems.
-std::vector<json> owners_of(std::span<const Index> first, const detail::DistributedPlan& plan) {
+std::vector<json> owners_of(std::span<const Index> first, const detail::DistributedPlan& plan, int world) {
   std::vector owners(first.size() - 1, json::array());
   for (const detail::Round& round : plan.rounds) {
     for (const MatrixPlacement& matrix : round.matrices) {
       const Index tensor = std::ranges::upper_bound(first, matrix.problem) - first.begin() - 1;
       const Index blocks = first[tensor + 1] - first[tensor];
       owners[tensor][matrix.area.corner.matrix * blocks + matrix.problem - first[tensor]] =
-          matrix.owner == MatrixPlacement::everyone ? json() : json(matrix.owner);
+          ranks_to_json(matrix.ranks, world);
     }
   }
   return owners;
@@ -89,14 +100,14 @@ void add_tensors(Result& result, std::span<const Role> roles, const std::vector<
   std::vector<std::vector<std::string>> rows{{"tensor", "shape", "strategy", "owners"}};
   result.json["tensors"] = json::object();
   for (std::size_t i = 0; i < roles.size(); ++i) {
-    const auto sliced = std::ranges::count_if(owners[i], &json::is_null);
+    const auto sliced = std::ssize(owners[i]) - std::ranges::count_if(owners[i], &json::is_number);
     std::string strategy = sliced == 0                       ? "owner"
                            : sliced == std::ssize(owners[i]) ? "gram"
                                                              : "both";
     if (!roles[i].has_matrices()) strategy = "adamw";
     std::vector<std::string> shown;
     for (const json& owner : owners[i]) {
-      if (shown.size() <= most_shown) shown.push_back(owner.is_null() ? "all" : owner.dump());
+      if (shown.size() <= most_shown) shown.push_back(ranks_to_text(owner));
     }
     if (shown.size() > most_shown) shown.back() = "...";
     const detail::StoredTensor& stored = *roles[i].stored;
@@ -112,6 +123,8 @@ void add_tensors(Result& result, std::span<const Role> roles, const std::vector<
 
 Result plan(const PlanCall& call) {
   const detail::PlanSettings settings{call.world, detail::processor_of<Exec>, call.distribution};
+  detail::require(!call.rank || (*call.rank >= 0 && *call.rank < call.world), "--rank is ",
+                  call.rank.value_or(0), "; expected 0 to ", call.world - 1);
   const Rules rules = rules_of(call);
   const detail::Header header = read_headers(call.params);
   const std::vector<Role> roles = call.rules.roles(header, call.world);
@@ -134,7 +147,7 @@ Result plan(const PlanCall& call) {
   const detail::Forecast step = forecast(problems, plan, settings);
   const std::chrono::duration<double> planning = std::chrono::steady_clock::now() - start;
 
-  const std::vector<json> owners = owners_of(first, plan);
+  const std::vector<json> owners = owners_of(first, plan, call.world);
   const Index state = largest_state(roles, rules, owners, call.world);
   const auto [flops, bytes, latency] = settings.costs();
   const double speedup = step.seconds > 0 ? step.one_rank_seconds / step.seconds : 1;
@@ -172,6 +185,11 @@ Result plan(const PlanCall& call) {
                                   " a step, ", speedup, " times one rank")},
              {"cost model",
               concat(rounded, flops, " flop/s, ", bytes, " bytes/s, ", latency, " s latency")}});
+  if (call.rank) {
+    const auto [messages, sent] = sent_by(*call.rank, problems, plan, settings);
+    result.json.update({{"rank", *call.rank}, {"sent_messages", messages}, {"sent_bytes", sent}});
+    result.text += concat("\nrank ", *call.rank, " sends ", sent, " bytes in ", messages, " messages\n");
+  }
   return result;
 }
 

@@ -4,6 +4,8 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 #include <sstream>
 
 namespace kmuon::detail {
@@ -82,6 +84,14 @@ void agree(const Communicator& comm, const std::function<Fingerprint()>& action)
   Fingerprint fingerprint;
   const Attempt attempt([&] { fingerprint = action(); });
   agree_and_tell(comm, attempt, digest(fingerprint), [&] { return fingerprint; }, Index{});
+}
+
+double share_of(double weight, std::span<const double> weights) {
+  const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+  require<Shared<InvalidArgument>>(total > 0 && std::isfinite(total),
+                                   "the ranks' weights add up to ", total,
+                                   "; expected a finite positive number");
+  return weight / total;
 }
 
 }  // namespace kmuon::detail

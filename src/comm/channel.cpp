@@ -177,6 +177,8 @@ Request Channel::exchange(const Region& from, std::span<const Message> sends, co
     operation->deliver_when_done(incoming.back().bytes, to.part(offset, count));
   }
   operation->start([&](AnyTransport& via) { return via.exchange(outgoing, incoming); });
+  // Any later wait for that stream would wait for these messages too, and without a deadline.
+  if (transport->stream) operation->wait();
   return Request(operation);
 }
 

@@ -16,6 +16,7 @@ namespace kmuon {
 namespace {
 
 using Bytes = std::span<std::byte>;
+using detail::block_of;
 using detail::mpi_is_running;
 
 // The requests of one operation, and the arrays that MPI reads until they finish.
@@ -39,10 +40,9 @@ struct Pending {
   }
 };
 
-Bytes block_of(Bytes whole, Index block, Index number) {
-  const Index first = std::min(std::ssize(whole), number * block);
-  return whole.subspan(first, std::min(block, std::ssize(whole) - first));
-}
+// Whether at most half of the ranks have a block. A message between each pair of ranks would then
+// load those few, and a collective takes another way.
+bool has_few_blocks(Index blocks, int ranks) { return 2 * blocks <= ranks; }
 
 // Calls start(address, count of `width` bytes each) for each piece.
 template <class Start>
@@ -178,7 +178,7 @@ Poll MpiTransport::reduce_scatter(Numbers whole, Index block, Bytes part) {
   Pending pending;
   if (whole.bytes.empty()) return std::move(pending).poll();
   const Index own = std::ssize(block_of(whole.bytes, block, rank_));
-  if (detail::has_few_blocks(detail::ceil_div(std::ssize(whole.bytes), block), size_)) {
+  if (has_few_blocks(detail::ceil_div(std::ssize(whole.bytes), block), size_)) {
     pending.scratch.resize(whole.bytes.size());
     start_all_reduce(whole.bytes, {pending.scratch, whole.type}, MPI_SUM, *comm_, options_,
                      pending);
@@ -219,7 +219,7 @@ Poll MpiTransport::broadcast(Bytes bytes, int root) {
 Poll MpiTransport::all_gather(Bytes whole, Index block) {
   if (whole.empty()) return Pending{}.poll();
   if (std::ssize(whole) > options_.largest_message ||
-      detail::has_few_blocks(detail::ceil_div(std::ssize(whole), block), size_)) {
+      has_few_blocks(detail::ceil_div(std::ssize(whole), block), size_)) {
     std::vector<Poll> polls;
     polls.reserve(size_);
     for (int root = 0; root * block < std::ssize(whole); ++root)

@@ -1,9 +1,9 @@
 #include <kmuon/distributed/costs.hpp>
 
 #include <algorithm>
-#include <bit>
+#include <cmath>
 
-#include <kmuon/comm/transport.hpp>
+#include <kmuon/core/sum_of_squares.hpp>
 
 namespace kmuon::detail {
 namespace {
@@ -14,23 +14,77 @@ constexpr int least_batch = 4;
 }  // namespace
 
 Costs::Costs(std::span<const ShardedProblem> problems, const PlanSettings& settings)
-    : problems_(problems), settings_(settings), model_(settings.costs()) {}
+    : problems_(problems),
+      settings_(settings),
+      model_(settings.costs()),
+      iterations_(problems.size()) {}
 
-Choice Costs::choice(const MatrixPlacement& matrix) const {
-  return problems_[matrix.problem].sliced_choice(settings_.processor);
+auto Costs::iteration(const MatrixPlacement& matrix) const -> const Iteration& {
+  std::optional<Iteration>& known = iterations_[matrix.problem];
+  if (known) return *known;
+  const Problem& problem = problems_[matrix.problem];
+  const Choice choice = problem.sliced_choice(settings_.processor), likely = as_likely(choice);
+  const Index runs = std::ssize(likely.runs);
+  // On a 1 × 1 matrix a symmetric product is one flop, and a run has three on the long side.
+  const double products = flops(likely, 1, 1) - 3 * static_cast<double>(runs);
+  return known.emplace(Iteration{
+      std::min(matrix.area.rows, matrix.area.columns), runs, products,
+      storage_type(choice.precision, problem.block.is_complex),
+      problem.reads_values() || problem.work->polar->scaling == Scaling::aol || choice.may_deflate});
 }
 
-double Costs::travel_seconds(const MatrixPlacement& matrix, Index size, Index held) const {
+double Costs::travel_seconds(const MatrixPlacement& matrix, const Area& part, int rank) const {
   const ShardedProblem& problem = problems_[matrix.problem];
-  const double there = static_cast<double>(size - held);
-  const double back = there + static_cast<double>(size) * (problem.sharding.replicas() - 1);
+  const ShardPlacement& sharding = problem.sharding;
+  Index most = part.size();
+  if (most < matrix.area.size()) {  // a holder may then send more than a worker receives
+    const auto [first, end] = problem.holders(matrix.area);
+    most = std::max(most, matrix.area.size() / (end - first) / sharding.replicas());
+  }
+  const auto there = static_cast<double>(most - problem.held(part, sharding.shard_of(rank)));
+  const double back = there + static_cast<double>(part.size()) * (sharding.replicas() - 1);
   if (back == 0) return 0;
   const auto element = static_cast<double>(size_of(settings_.wire_type(problem)));
   return (there + back) * element / model_.bytes_per_second + 2 * model_.latency_seconds;
 }
 
-double Costs::owner_seconds(const MatrixPlacement& matrix, Index held) const {
-  return matrix.flops / model_.flops_per_second + travel_seconds(matrix, matrix.area.size(), held);
+double Costs::short_side_seconds(const MatrixPlacement& matrix, int members, Index count) const {
+  const Iteration& it = iteration(matrix);
+  const Bands bands = it.bands(members);
+  const auto runs = static_cast<double>(it.runs);
+  const auto summed = static_cast<double>(it.triangle_bytes(true));
+  const double whole = bands.seconds(model_, it.side, false);
+  if (count == 1) {
+    return 2 * runs * hop_seconds(model_, members, summed / members, members) +
+           it.products * std::min(whole, bands.seconds(model_, it.side, true));
+  }
+  const Index each = ceil_div(count, members);
+  const auto dealing = [&](bool is_summed) {
+    return hop_seconds(model_, members, static_cast<double>(each * it.triangle_bytes(is_summed)),
+                       ceil_div(count, each));
+  };
+  return runs * (dealing(true) + dealing(false)) + static_cast<double>(each) * it.products * whole;
+}
+
+double Costs::seconds(const MatrixPlacement& matrix, Subset ranks, Index count) const {
+  MatrixPlacement placed = matrix;
+  placed.ranks = ranks;
+  const Area part = placed.part(ranks.first);
+  const auto n = static_cast<double>(count);
+  double travel = n * travel_seconds(matrix, part, ranks.first);
+  if (!placed.is_shared()) return n * matrix.flops / model_.flops_per_second + travel;
+
+  const int last = ranks.end() - 1;
+  travel = std::max(travel, n * travel_seconds(matrix, placed.part(last), last));
+  const Problem& problem = problems_[matrix.problem];
+  const Iteration& it = iteration(matrix);
+  const double long_side_flops =
+      3.0 * problem.real_products() * static_cast<double>(it.runs * it.side) *
+          static_cast<double>(part.size()) +
+      problem.function_flops() / ranks.size;
+  const double norms = 2 * hop_seconds(model_, ranks.size, 0, 0);
+  return n * long_side_flops / model_.flops_per_second + travel + norms +
+         short_side_seconds(matrix, ranks.size, count);
 }
 
 bool Costs::alike(const MatrixPlacement& a, const MatrixPlacement& b) const {
@@ -40,52 +94,36 @@ bool Costs::alike(const MatrixPlacement& a, const MatrixPlacement& b) const {
   return kind(a) == kind(b);
 }
 
-Index Costs::triangle_bytes(const MatrixPlacement& matrix) const {
-  const NewtonSchulz& options = *problems_[matrix.problem].work->polar;
-  const Precision precision = tolerance_of(options) ? choice(matrix).precision : options.precision;
-  const ScalarType stored = storage_type(precision, problems_[matrix.problem].block.is_complex);
-  return triangle_size(std::min(matrix.area.rows, matrix.area.columns)) *
-         size_of(arithmetic_type(stored));
-}
-
 Index Costs::largest_batch(const MatrixPlacement& matrix) const {
-  // Every rank must see these Gram matrices, which a larger batch would deal out.
-  const Problem& problem = problems_[matrix.problem];
-  if (problem.reads_values() || problem.work->polar->scaling == Scaling::aol ||
-      choice(matrix).may_deflate)
-    return 1;
+  const Iteration& it = iteration(matrix);
+  if (it.is_alone) return 1;
   const int world = settings_.world;
   const Index slice =
       ceil_div(matrix.area.size(), world) * size_of(problems_[matrix.problem].carried);
-  const Index fit = settings_.bucket_bytes() / (slice + triangle_bytes(matrix));
+  const Index fit = settings_.bucket_bytes() / (slice + it.triangle_bytes(true));
   return fit >= world ? fit / world * world : std::max<Index>(fit, std::min(world, least_batch));
 }
 
-double Costs::gram_seconds(const MatrixPlacement& matrix, Index count) const {
-  const int world = settings_.world;
-  MatrixPlacement sliced = matrix;
-  sliced.owner = MatrixPlacement::everyone;
-  const Area slice = sliced.part(0, world);
-  const ShardedProblem& problem = problems_[matrix.problem];
-  const auto n = static_cast<double>(count);
-  const Choice taken = as_likely(choice(matrix));
-  const auto runs = static_cast<double>(taken.runs.size());
-  const auto side = static_cast<double>(std::min(matrix.area.rows, matrix.area.columns));
+std::vector<Collective> Costs::collectives(const MatrixPlacement& matrix, Index count) const {
+  const Iteration& it = iteration(matrix);
+  const int members = matrix.ranks.size;
+  constexpr Index sums_of_squares = sizeof(SquaresByUnit) / sizeof(double);
+  const BlockStarts norms = even_blocks(sums_of_squares * count, sizeof(double), members);
+  std::vector<Collective> all{{true, norms, 1}, {false, norms, 1}};
+  for (const bool sums : {true, false}) {
+    all.push_back({sums,
+                   count == 1 ? even_blocks(triangle_size(it.side),
+                                            size_of(arithmetic_type(it.stored)), members)
+                              : even_blocks(count, it.triangle_bytes(sums), members),
+                   it.runs});
+  }
+  if (const Bands bands = it.bands(members); count == 1 && bands.pay(model_, it.side))
+    all.push_back({false, bands.blocks(), std::lround(it.products)});
+  return all;
+}
 
-  const double long_side_flops = 3 * runs * side * static_cast<double>(slice.size());
-  const double short_side_flops = detail::flops(taken, matrix.area.rows, matrix.area.columns) -
-                                  3 * runs * side * static_cast<double>(matrix.area.size());
-  const double flops =
-      n * long_side_flops + static_cast<double>(ceil_div(count, world)) * short_side_flops;
-  // An all-reduce moves its bytes twice. A batch sums them once and hands them round once, unless
-  // few ranks get a matrix: then the sum is an all-reduce too.
-  const int passes = count > 1 && has_few_blocks(count, world) ? 3 : 2;
-  const double summed = n * runs * passes * static_cast<double>(triangle_bytes(matrix));
-  const double hops = (1 + 2 * runs) * std::bit_width(static_cast<unsigned>(world - 1));
-  return problem.real_products() * flops / model_.flops_per_second +
-         summed / model_.bytes_per_second + hops * model_.latency_seconds +
-         n * travel_seconds(matrix, slice.size(),
-                            problem.held(slice, problem.sharding.shard_of(0)));
+Index Costs::summed_bytes(const MatrixPlacement& matrix) const {
+  return iteration(matrix).runs * iteration(matrix).triangle_bytes(true);
 }
 
 }  // namespace kmuon::detail

@@ -4,13 +4,11 @@
 #include <numeric>
 #include <set>
 
-#include <kmuon/distributed/costs.hpp>
+#include <kmuon/distributed/shared_rounds.hpp>
 
 namespace kmuon::detail {
 namespace {
 
-// `gram` gives up the bits of one process, so `auto` asks a real gain of it.
-constexpr double least_gain = 1.1;
 // How far above the mean a rank may go, to keep matrices that it holds.
 constexpr double home_allowance = 1.02;
 
@@ -29,12 +27,16 @@ class Planner {
     const auto others = std::ranges::stable_partition(matrices, [&](const MatrixPlacement& matrix) {
       return problems_[matrix.problem].can_be_sliced();
     });
-    const std::size_t sliced = number_to_slice({matrices.begin(), others.begin()});
-    std::ranges::stable_sort(std::span(matrices).subspan(sliced), std::greater{},
-                             &MatrixPlacement::flops);
-    assign_owners(std::span(matrices).subspan(sliced));
-    fill_rounds(std::span(matrices).subspan(sliced));
-    fill_batches(std::span(matrices).first(sliced));
+    std::vector<double> alone(matrices.size());
+    std::ranges::transform(matrices, alone.begin(), [&](const auto& one) { return guess(one); });
+    std::vector<Round> shared = share_costliest({matrices.begin(), others.begin()}, alone, costs_,
+                                                world_, distribution_.strategy);
+    std::span owned(matrices);
+    for (const Round& round : shared) owned = owned.subspan(round.matrices.size());
+    std::ranges::stable_sort(owned, std::greater{}, &MatrixPlacement::flops);
+    assign_owners(owned);
+    fill_rounds(owned);
+    for (Round& round : shared) add_shared(std::move(round));
     for (Round& round : plan_.rounds) divide_into_legs(round);
     return std::move(plan_);
   }
@@ -62,50 +64,6 @@ class Planner {
     return matrices;
   }
 
-  // Calls visit(matrices) for each batch that these would make.
-  template <class Visit>
-  void for_batches(std::span<const MatrixPlacement> matrices, const Visit& visit) const {
-    while (!matrices.empty()) {
-      const Index largest = std::min(costs_.largest_batch(matrices[0]), std::ssize(matrices));
-      Index count = 1;
-      while (count < largest && costs_.alike(matrices[0], matrices[count])) ++count;
-      visit(matrices.first(count));
-      matrices = matrices.subspan(count);
-    }
-  }
-
-  // How many of the costliest matrices go by `gram`, so that all are done soonest.
-  [[nodiscard]] std::size_t number_to_slice(std::span<const MatrixPlacement> matrices) const {
-    if (distribution_.strategy == Strategy::gram) return matrices.size();
-    if (distribution_.strategy == Strategy::owner || world_ == 1) return 0;
-    std::vector<double> seconds(matrices.size());
-    std::ranges::transform(matrices, seconds.begin(),
-                           [&](const MatrixPlacement& matrix) { return guess(matrix); });
-    double left = std::reduce(seconds.begin(), seconds.end());
-    // Of the kW + 1 costliest that are left, some rank gets k + 1.
-    const auto owners_finish = [&](std::size_t first) {
-      double finish = left / world_;
-      for (std::size_t k = 0; k < 8 && first + k * world_ < matrices.size(); ++k)
-        finish = std::max(finish, static_cast<double>(k + 1) * seconds[first + k * world_]);
-      return finish;
-    };
-    std::size_t best = 0;
-    std::size_t sliced = 0;
-    double best_finish = owners_finish(0) / least_gain;
-    double earlier_batches = 0;
-    for_batches(matrices, [&](std::span<const MatrixPlacement> batch) {
-      double so_far = earlier_batches;
-      for (Index count = 1; count <= std::ssize(batch) && so_far < best_finish; ++count) {
-        so_far = earlier_batches + costs_.gram_seconds(batch[0], count);
-        left -= seconds[sliced++];
-        const double finish = so_far + owners_finish(sliced);
-        if (finish < best_finish) std::tie(best, best_finish) = std::pair(sliced, finish);
-      }
-      earlier_batches = so_far;
-    });
-    return best;
-  }
-
   // The rank with the most of a matrix that lies on only some ranks.
   [[nodiscard]] std::optional<int> home_of(const MatrixPlacement& matrix) const {
     const ShardedProblem& problem = problems_[matrix.problem];
@@ -118,8 +76,7 @@ class Planner {
   }
 
   [[nodiscard]] double seconds_on(int rank, const MatrixPlacement& matrix) const {
-    const ShardedProblem& problem = problems_[matrix.problem];
-    return costs_.owner_seconds(matrix, problem.held(matrix.area, problem.sharding.shard_of(rank)));
+    return costs_.seconds(matrix, {rank, 1});
   }
   [[nodiscard]] double guess(const MatrixPlacement& matrix) const {
     return seconds_on(home_of(matrix).value_or(0), matrix);
@@ -131,28 +88,32 @@ class Planner {
     load.assign(world_, 0);
     double share = 0;
     for (const MatrixPlacement& matrix : matrices) share += home_allowance * guess(matrix) / world_;
+    std::vector<MatrixPlacement*> homeless;
     for (MatrixPlacement& matrix : matrices) {
       const std::optional<int> home = home_of(matrix);
-      if (!home || (load[*home] > 0 && load[*home] + guess(matrix) > share)) continue;
-      matrix.owner = *home;
+      if (!home || (load[*home] > 0 && load[*home] + guess(matrix) > share)) {
+        homeless.push_back(&matrix);
+        continue;
+      }
+      matrix.ranks.first = *home;
       load[*home] += guess(matrix);
     }
     std::set<std::pair<double, int>> by_load;
     for (int rank = 0; rank < world_; ++rank) by_load.emplace(load[rank], rank);
-    for (MatrixPlacement& matrix : matrices) {
-      if (matrix.owner != MatrixPlacement::everyone) continue;
+    for (MatrixPlacement* const one : homeless) {
+      MatrixPlacement& matrix = *one;
       const auto finish = [&](int rank) { return load[rank] + seconds_on(rank, matrix); };
       const int idlest = by_load.begin()->second;
-      matrix.owner = std::ranges::min({home_of(matrix).value_or(idlest), idlest}, {}, finish);
-      by_load.erase({load[matrix.owner], matrix.owner});
-      load[matrix.owner] = finish(matrix.owner);
-      by_load.emplace(load[matrix.owner], matrix.owner);
+      matrix.ranks.first = std::ranges::min({home_of(matrix).value_or(idlest), idlest}, {}, finish);
+      by_load.erase({load[matrix.ranks.first], matrix.ranks.first});
+      load[matrix.ranks.first] = finish(matrix.ranks.first);
+      by_load.emplace(load[matrix.ranks.first], matrix.ranks.first);
     }
   }
 
   [[nodiscard]] Index collected_bytes(const MatrixPlacement& matrix) const {
     const ShardedProblem& problem = problems_[matrix.problem];
-    return problem.is_private(matrix.area, matrix.owner)
+    return problem.is_private(matrix.area, matrix.ranks.first)
                ? 0
                : matrix.area.size() * size_of(problem.carried);
   }
@@ -164,8 +125,8 @@ class Planner {
     std::vector<double> clock(world_);
     Index largest = bucket_bytes_;
     for (const MatrixPlacement& matrix : matrices) {
-      starts.emplace_back(clock[matrix.owner], &matrix);
-      clock[matrix.owner] += seconds_on(matrix.owner, matrix);
+      starts.emplace_back(clock[matrix.ranks.first], &matrix);
+      clock[matrix.ranks.first] += seconds_on(matrix.ranks.first, matrix);
       largest = std::max(largest, collected_bytes(matrix));
     }
     std::ranges::sort(starts);
@@ -182,7 +143,7 @@ class Planner {
           std::span(given).subspan(holders.first, givers < problem.sharding.shards() ? givers : 0);
       const Index gift = bytes / givers;
       const bool full =
-          bytes > 0 && (collected[matrix->owner] + bytes > largest ||
+          bytes > 0 && (collected[matrix->ranks.first] + bytes > largest ||
                         (!giving.empty() && std::ranges::max(giving) + gift > largest));
       if (full || plan_.rounds.empty()) {
         plan_.rounds.emplace_back();
@@ -190,16 +151,24 @@ class Planner {
         std::ranges::fill(given, 0);
       }
       plan_.rounds.back().matrices.push_back(*matrix);
-      collected[matrix->owner] += bytes;
+      collected[matrix->ranks.first] += bytes;
       for (Index& sum : giving) sum += gift;
     }
   }
 
-  void fill_batches(std::span<const MatrixPlacement> matrices) {
-    for_batches(matrices, [&](std::span<const MatrixPlacement> batch) {
-      plan_.rounds.push_back({{batch.begin(), batch.end()}});
-      plan_.gram_seconds += costs_.gram_seconds(batch[0], std::ssize(batch));
-    });
+  void add_shared(Round round) {
+    const bool is_batch = round.matrices[0].ranks.size == world_;
+    double longest = 0, busy = 0;
+    for (const MatrixPlacement& matrix : round.matrices) {
+      const double seconds =
+          costs_.seconds(matrix, matrix.ranks, is_batch ? std::ssize(round.matrices) : 1);
+      longest = std::max(longest, seconds);
+      busy += seconds * matrix.ranks.size / world_;
+      if (is_batch) break;
+    }
+    plan_.shared_seconds += longest;
+    plan_.idle_seconds += longest - busy;
+    plan_.rounds.push_back(std::move(round));
   }
 
   // A replica gets results from every owner, which is more than a bucket holds.
@@ -231,18 +200,20 @@ class Planner {
 
 }  // namespace
 
-Area MatrixPlacement::part(int rank, int world) const {
+Area MatrixPlacement::part(int rank) const {
   Area own = area;
-  if (owner != everyone) {
-    if (rank != owner) own.rows = 0;
-    return own;
-  }
   Index& first = tall ? own.corner.row : own.corner.column;
   Index& length = tall ? own.rows : own.columns;
-  const Spread slices{1, length, ceil_div(length, world), 0, 1};
-  first = slices.start(rank);
-  length = slices.length(rank);
+  const Spread slices{1, length, ceil_div(length, ranks.size), 0, 1};
+  first = slices.start(rank - ranks.first);
+  length = slices.length(rank - ranks.first);
   return own;
+}
+
+const MatrixPlacement* Round::shared_by(int rank) const {
+  const auto found = std::ranges::find_if(
+      matrices, [rank](const auto& one) { return one.is_shared() && one.ranks.contains(rank); });
+  return found == matrices.end() ? nullptr : &*found;
 }
 
 DistributedPlan make_distributed_plan(std::span<const ShardedProblem> problems,

@@ -44,9 +44,9 @@ class Router {
   };
 
   std::optional<BufferRows> take_part(const MatrixPlacement& matrix) {
-    if (matrix.owner != me_ && matrix.owner != MatrixPlacement::everyone) return std::nullopt;
+    if (!matrix.ranks.contains(me_)) return std::nullopt;
     const ShardedProblem& problem = problems_[matrix.problem];
-    const Area area = matrix.part(me_, settings_.world);
+    const Area area = matrix.part(me_);
     Entry& entry = route_.entries.emplace_back(Entry{matrix.problem, area.corner});
     if (problem.is_private(area, me_)) return std::nullopt;
     const Index element = size_of(problem.carried);
@@ -61,7 +61,7 @@ class Router {
            BufferRows stage) const {
     const ShardedProblem& problem = problems_[matrix.problem];
     const ShardPlacement& sharding = problem.sharding;
-    for (const Patch& patch : problem.patches(matrix.part(worker, settings_.world), shard)) {
+    for (const Patch& patch : problem.patches(matrix.part(worker), shard)) {
       Bundle& bundle = bundles[{sharding.mesh->number, sharding.spread.replicas, key}];
       bundle.sharding = sharding;
       bundle.moves.push_back({End::nowhere,
@@ -81,26 +81,23 @@ class Router {
       const MatrixPlacement& matrix = matrices[i];
       const ShardedProblem& problem = problems_[matrix.problem];
       if (stages[i]) {
-        const auto [first, end] = problem.holders(matrix.part(me_, settings_.world));
+        const auto [first, end] = problem.holders(matrix.part(me_));
         for (int shard = first; shard < end; ++shard)
           add(sides.as_worker, shard, matrix, me_, shard, *stages[i]);
       }
       const int shard = problem.sharding.shard_of(me_);
-      const bool sliced = matrix.owner == MatrixPlacement::everyone;
-      if (problem.held(matrix.area, shard) == 0 || (sliced && !has_strangers(matrix, shard)))
-        continue;
-      const int end = sliced ? settings_.world : matrix.owner + 1;
-      for (int worker = sliced ? 0 : matrix.owner; worker < end; ++worker) {
+      if (!has_strangers(matrix, shard)) continue;
+      for (int worker = matrix.ranks.first; worker < matrix.ranks.end(); ++worker) {
         if (worker != me_) add(sides.as_holder, worker, matrix, worker, shard, {});
       }
     }
     return sides;
   }
 
-  // Whether some of a shard lies in other ranks' slices. If not, they need not be searched.
+  // Whether some of a shard lies in other ranks' parts. If not, they need not be searched.
   [[nodiscard]] bool has_strangers(const MatrixPlacement& matrix, int shard) const {
     const ShardedProblem& problem = problems_[matrix.problem];
-    return problem.held(matrix.part(me_, settings_.world), shard) <
+    return problem.held(matrix.part(me_), shard) <
            problem.held(matrix.area, shard);
   }
 
@@ -181,9 +178,12 @@ Route make_route(std::span<const ShardedProblem> problems, const Round& round,
 
 LocalPlan make_local_plan(std::span<const ShardedProblem> problems, const Round& round,
                           std::span<const Entry> entries, const PlanSettings& settings, int rank) {
-  const Area own = round.matrices[0].part(rank, settings.world);
-  const Slice slice{own.corner, own.rows, own.columns, round.matrices[0].tall};
-  LocalPlan plan(settings.processor, round.is_gram() ? std::optional(slice) : std::nullopt);
+  std::optional<Slice> slice;
+  if (const MatrixPlacement* const shared = round.shared_by(rank)) {
+    const Area own = shared->part(rank);
+    slice = {own.corner, own.rows, own.columns, shared->tall};
+  }
+  LocalPlan plan(settings.processor, slice);
   for (const Entry& entry : entries) plan.add(problems[entry.slot], entry);
   return plan;
 }

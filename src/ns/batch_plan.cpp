@@ -74,12 +74,16 @@ Choice as_taken(std::span<const Outcome> blocks, const Problem& first, Processor
 }
 
 double Problem::likely_flops(Processor processor) const {
+  return (work->polar ? flops(as_likely(choice(processor)), block.rows, block.columns) : 0) *
+             real_products() +
+         function_flops();
+}
+
+double Problem::function_flops() const {
   const auto [short_side, long_side] = std::minmax(block.rows, block.columns);
   const double product =
       2 * static_cast<double>(short_side) * static_cast<double>(short_side * long_side);
-  return (work->polar ? flops(as_likely(choice(processor)), block.rows, block.columns) : 0) *
-             real_products() +
-         (work->function ? work->flops.value_or(product) : 0);
+  return work->function ? work->flops.value_or(product) : 0;
 }
 
 BatchPlan::BatchPlan(const Problem& whole, const std::optional<Slice>& part, Processor processor,

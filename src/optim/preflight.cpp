@@ -11,14 +11,6 @@ namespace {
 // Two layouts sum the same gradient in two orders.
 constexpr double replica_tolerance = 1e-9;
 
-// What one rank tells the others. Its size is fixed, so that ranks that differ in everything still
-// meet.
-struct RankSummary {
-  std::uint64_t replica_check = 0;  // the ranks' add up to 0 if all replicas have the same norms
-  Index first_bad = INT64_MAX;
-  SumOfSquares squares{};  // of the shards of which it is the first replica
-};
-
 std::string parameter_named(const Record& record) {
   return concat("parameter ", Quoted{record.name});
 }
@@ -94,17 +86,19 @@ void compare_replicas(const Communicator& comm, const Registry& registry,
       throw Shared<InvalidArgument>(
           concat("ranks hold replicas of ", parameter_named(registry.records[i]),
                  ", but its gradient has norm ", expected, " on rank ", first, " and ", found,
-                 " on rank ", rank, "; call DataParallel::average_gradients before the step"));
+                 " on rank ", rank,
+                 "; average the gradients before the step. In C++, call "
+                 "DataParallel::average_gradients, or give the step LocalGradients"));
     }
   }
 }
 
 std::string reason_to_skip(const Record& record, int rank, int world, double scale) {
   const bool narrowed =
-      is_wide(record.gradient->tensor.type) && !is_wide(record.weight.tensor.type);
+      is_wide(record.callers_gradient()->tensor.type) && !is_wide(record.weight.tensor.type);
   return concat("the gradient of ", Quoted{record.name}, " has a NaN or an infinity",
                 narrowed || scale < 1 ? ", or a value too large for fp32" : "",
-                world > 1 ? concat(", on rank ", rank) : "");
+                world > 1 && !record.replica ? concat(", on rank ", rank) : "");
 }
 
 // min(1, limit / (norm + 1e-6)) over the scale, in the sum's units, where the norm cannot overflow.
@@ -140,24 +134,40 @@ std::uint64_t Preflight::fingerprint(const Registry& registry, const Controls& c
   return digest(fingerprint) ^ parameters_;
 }
 
+std::vector<RankSummary> Preflight::meet(const Communicator& comm, const Registry& registry,
+                                         const Controls& controls, const Attempt& preparation,
+                                         const char* gradients, const RankSummary& own) {
+  // One rank has nobody to differ from, and a tiny step would feel the hashing.
+  const bool compares = preparation.outcome() == 0 && comm.size() > 1;
+  const auto in_words = [&] {
+    Fingerprint fingerprint{{"the kind of gradients that the step takes", gradients}};
+    std::ranges::copy(fingerprint_of(registry, controls), std::back_inserter(fingerprint));
+    for (const Record& record : registry.records)
+      FingerprintOf{fingerprint, parameter_named(record)}.add("gradient", gradient_type(record));
+    return fingerprint;
+  };
+  return agree_and_tell(comm, preparation,
+                        compares ? digest(gradients, fingerprint(registry, controls)) : 0, in_words,
+                        own);
+}
+
+double Preflight::agree_on_share(const Communicator& comm, const Registry& registry,
+                                 const Controls& controls, const Attempt& preparation,
+                                 double weight) {
+  std::vector<double> weights;
+  for (const RankSummary& told :
+       meet(comm, registry, controls, preparation, "local", {.weight = weight}))
+    weights.push_back(told.weight);
+  return share_of(weight, weights);
+}
+
 Decision Preflight::decide(const Communicator& comm, const Registry& registry,
                            const Controls& controls, const Attempt& preparation,
                            std::span<const SumOfSquares> squares) {
   const double scale = controls.scaler.scale;
   RankSummary own;
-  std::uint64_t hash = 0;
-  if (preparation.outcome() == 0) {
-    // One rank has nobody to differ from, and a tiny step would feel the hashing.
-    if (comm.size() > 1) hash = fingerprint(registry, controls);
-    add_gradients(own, registry, squares, scale, comm.rank());
-  }
-  const auto in_words = [&] {
-    Fingerprint fingerprint = fingerprint_of(registry, controls);
-    for (const Record& record : registry.records)
-      FingerprintOf{fingerprint, parameter_named(record)}.add("gradient", gradient_type(record));
-    return fingerprint;
-  };
-  const std::vector<RankSummary> all = agree_and_tell(comm, preparation, hash, in_words, own);
+  if (preparation.outcome() == 0) add_gradients(own, registry, squares, scale, comm.rank());
+  const std::vector<RankSummary> all = meet(comm, registry, controls, preparation, "averaged", own);
 
   RankSummary total;
   for (const RankSummary& summary : all) {

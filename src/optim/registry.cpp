@@ -34,6 +34,18 @@ void require_apart(std::span<const FlatEntry> entries) {
 
 }  // namespace
 
+Record Record::owned(const Partition& partition, Borrowed shard, Borrowed mean) const {
+  Record record = *this;
+  record.window = {partition, window.place};
+  record.sharding.spread = spread_of(partition, window.place.world);
+  record.order = memory_order(shard.tensor);
+  if (!cut.blocks.empty()) record.cut = detail::cut(record.window.model(shard.tensor), form);
+  record.weight = std::move(shard);
+  if (gradient) record.gradient = mean;
+  record.replica = {weight, gradient, std::move(mean)};
+  return record;
+}
+
 AnyGroup Registry::add_group(std::unique_ptr<AnyRule> rule) {
   rule->validate(processor_);
   meshes.push_back(world_);
@@ -67,7 +79,7 @@ Parameter Registry::add(AnyGroup group, const std::string& name, const Borrowed&
     check_apart_from_weights("its weights overlap", tensor);
     if (gradient) record.gradient = checked_gradient(*gradient, record);
     for (const int i : gradients_.candidates(tensor)) {
-      const auto& other = records[i].gradient;
+      const auto& other = records[i].callers_gradient();
       require(!other || !overlaps(tensor, other->tensor), "its weights overlap the gradient of ",
               Quoted{records[i].name});
     }
@@ -135,8 +147,12 @@ void Registry::set_gradient(Parameter parameter, std::optional<Borrowed> gradien
     gradient = concerning([&] { return checked_gradient(*gradient, record); }, "parameter ",
                           Quoted{record.name});
   }
-  if (record.gradient) gradients_.erase(record.gradient->tensor, index);
+  if (const auto& former = record.callers_gradient()) gradients_.erase(former->tensor, index);
   if (gradient) gradients_.insert(gradient->tensor, index);
+  if (record.replica) {
+    record.replica->gradient = gradient;
+    if (gradient) gradient = record.replica->mean;
+  }
   record.gradient = std::move(gradient);
 }
 
@@ -166,16 +182,18 @@ int Registry::index_of(Parameter parameter) const {
 }
 
 Borrowed Registry::checked_gradient(const Borrowed& gradient, const Record& record) const {
-  const Tensor held = record.window.held("its gradient", gradient.tensor);
-  require_same_field("its gradient", held.type, record.weight.tensor.type);
-  require(!overlaps(held, record.weight.tensor), "its gradient overlaps its weights");
+  const Tensor& weight = record.callers_weight().tensor;
+  const Tensor held = (record.replica ? Window{Partition::replicated(weight.shape), {}} : record.window)
+                          .held("its gradient", gradient.tensor);
+  require_same_field("its gradient", held.type, weight.type);
+  require(!overlaps(held, weight), "its gradient overlaps its weights");
   check_apart_from_weights("its gradient overlaps", held);
   return {held, gradient.keep_alive};
 }
 
 void Registry::check_apart_from_weights(const char* role, const Tensor& tensor) const {
   for (const int i : weights_.candidates(tensor)) {
-    require(!overlaps(tensor, records[i].weight.tensor), role, " the weights of ",
+    require(!overlaps(tensor, records[i].callers_weight().tensor), role, " the weights of ",
             Quoted{records[i].name});
   }
 }

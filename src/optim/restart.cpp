@@ -66,6 +66,7 @@ void OptimizerState::save(const std::filesystem::path& folder, const SaveOptions
   Manifest draft;
   agree(comm, [&] {
     require_whole();
+    for (const Record& record : records) copy_owned_weights(record);
     std::vector<StateLayout> layouts(records.size());
     for (std::size_t i = 0; i < records.size(); ++i) layouts[i] = state(i).layout;
     draft = manifest_of(registry, controls, layouts, comm.size(), options);

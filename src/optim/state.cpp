@@ -1,5 +1,7 @@
 #include <kmuon/optim/optimizer_state.hpp>
 
+#include <kmuon/optim/owners.hpp>
+
 namespace kmuon::detail {
 
 const Region& State::allocate(const Device& device, const Record& record, const std::string& name,
@@ -49,14 +51,20 @@ void OptimizerState::replace_state(Index i, State state, Index clock) {
 State OptimizerState::fresh_state(Index i, bool first_step) const {
   const Record& record = registry.records[i];
   State state{registry.layout_of(record)};
-  for (Index turn = i; auto& [name, buffer] : state.layout.buffers) {
-    if (buffer.holder && !first_step)
-      buffer.holder = turn++ % comm.size();  // until a step moves it
+  if (!first_step) deal_out(i, state.layout);
+  copy_owned_weights(record);
+  for (const auto& [name, buffer] : state.layout.buffers) {
     if (buffer.holder && buffer.holder != comm.rank()) continue;
     state.allocate(*device_, record, name, name != "master" && (buffer.shape || !first_step));
     if (name == "master") device_->copy(record.weight.tensor, state.tensor(record, name));
   }
   return state;
+}
+
+void OptimizerState::deal_out(Index i, StateLayout& layout) const {
+  for (Index turn = i; auto& [name, buffer] : layout.buffers) {
+    if (buffer.holder) buffer.holder = turn++ % comm.size();
+  }
 }
 
 void OptimizerState::reset_state(Index i, Index clock) {
@@ -76,13 +84,12 @@ void OptimizerState::borrow_state(Index i, const std::map<std::string, Borrowed>
                                   Index clock) {
   const Record& record = registry.records[i];
   State state{registry.layout_of(record)};
+  deal_out(i, state.layout);
   for (const auto& [name, view] : buffers) {
     require(state.layout.buffers.contains(name), "it has no ", escaped(name), "; expected ",
             state.layout);
-    std::optional<int>& holder = state.layout.buffers[name].holder;
-    require(!holder || comm.size() == 1, "its ", name,
+    require(!state.layout.buffers[name].holder || comm.size() == 1, "its ", name,
             " moves between the ranks, and so cannot be borrowed");
-    if (holder) holder = 0;
     const Tensor& given = view.tensor;
     state.memory[name] = {
         std::span(static_cast<std::byte*>(given.data), given.shape.size() * size_of(given.type)),
@@ -92,23 +99,63 @@ void OptimizerState::borrow_state(Index i, const std::map<std::string, Borrowed>
             "; expected ", name_of(wanted.type), " ", wanted.shape,
             ", laid out as the weights are");
     registry.check_apart_from_weights(concat("its ", name, " overlaps").c_str(), given);
-    require(!record.gradient || !overlaps(given, record.gradient->tensor), "its ", name,
+    require(!record.callers_gradient() || !overlaps(given, record.callers_gradient()->tensor), "its ", name,
             " overlaps its gradient");
     for (const auto& [other, lent] : buffers)
       require(other == name || !overlaps(given, lent.tensor), "its ", name, " overlaps its ",
               other);
   }
   std::size_t moving = 0;
-  for (Index turn = i; auto& [name, buffer] : state.layout.buffers) {
+  for (const auto& [name, buffer] : state.layout.buffers) {
     if (!buffer.holder || comm.size() == 1) continue;
     ++moving;
-    buffer.holder = turn++ % comm.size();  // until a step moves it
     if (buffer.holder == comm.rank()) state.allocate(*device_, record, name, true);
   }
   require(buffers.size() + moving == state.layout.buffers.size(), "it was lent ", buffers.size(),
           " buffers; expected ", state.layout);
   replace_state(i, std::move(state), clock);
   kept(i).is_borrowed = !buffers.empty();
+}
+
+void OptimizerState::copy_owned_weights(const Record& record) const {
+  if (record.replica)
+    device_->cut(record.window, record.replica->weight.tensor, record.weight.tensor);
+}
+
+void OptimizerState::give_to_owners(std::span<const Index> parameters) {
+  std::vector<std::pair<Record, State>> owned;
+  together(comm, [&] {
+    const std::vector<Partition> partitions = choose_owners(
+        registry, parameters, {comm.size(), registry.processor(), controls.distribution});
+    for (const Index i : parameters) {
+      const Record& whole = registry.records[i];
+      require(!kept(i).is_borrowed, "parameter ", Quoted{whole.name},
+              " has borrowed state, which cannot move to its owner; average its gradient, and "
+              "take a plain step");
+      const Partition& partition = partitions[owned.size()];
+      const auto shard = [&](const char* role, ScalarType type) {
+        const Shape shape = partition.shard(comm.place()).shape;
+        const Region memory = device_->allocate(concat("kmuon::optim::", role, "::", whole.name),
+                                                shape.size() * size_of(type), false);
+        return Borrowed{contiguous(memory.bytes.data(), type, shape, Order::row_major), memory.owner};
+      };
+      const ScalarType type = whole.weight.tensor.type;
+      auto& [record, cut] = owned.emplace_back(
+          whole.owned(partition, shard("weight", type), shard("gradient", arithmetic_type(type))),
+          state(i));
+      for (const auto& [name, buffer] : cut.layout.buffers) {
+        if (buffer.shape) continue;
+        cut.allocate(*device_, record, name, false);
+        device_->cut(record.window, state(i).tensor(whole, name), cut.tensor(record, name));
+      }
+    }
+    device_->wait();
+  });
+  for (auto next = owned.begin(); const Index i : parameters) {
+    auto& [record, cut] = *next++;
+    replace_state(i, std::move(cut), record.clock);
+    registry.records[i] = std::move(record);
+  }
 }
 
 // All ranks go through the same list, so a pair's blocking messages cannot deadlock.

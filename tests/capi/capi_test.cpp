@@ -58,7 +58,8 @@ TEST_CASE("a column-major array gets the step of the matrix that it holds") {
   CHECK(kmuon_step(c.optimizer, nullptr) == KMUON_OK);
   CHECK(kmuon_set_gradient(c.optimizer, parameter, dw.values.data()) == KMUON_OK);
   kmuon_report report{};
-  CHECK(kmuon_step(c.optimizer, &report) == KMUON_OK);
+  CHECK(kmuon_step_local(c.optimizer, -1, &report) != KMUON_OK);
+  CHECK(kmuon_step_local(c.optimizer, 8, &report) == KMUON_OK);
   reference.step(transpose(dw));
   CHECK(error(transpose(w), reference.weight) < 1e-12);
   CHECK(report.gradient_norm == doctest::Approx(norm(dw)));

@@ -22,12 +22,26 @@ class Plan(ProgramTest):
         plan = self.succeed("plan", "p", *flags.split())
         self.assertEqual(plan["tensors"]["w0"]["owners"], [None])
         self.assertEqual((plan["shard_bytes"], plan["gram_bytes"]), (0, 2 * 4 * 64 * 65 // 2))
-        self.assertEqual(plan["collectives"], 4)
+        self.assertEqual(plan["collectives"], 1 + 2 + 2 * 2)
+
+    def test_two_matrices_get_half_of_the_ranks_each(self):
+        flags = "--world 8 --shard rows --adamw w[2-7] --rank-flops 1e8"
+        plan = self.succeed("plan", "p", *flags.split())
+        owners = [plan["tensors"][name]["owners"] for name in ("w0", "w1")]
+        self.assertEqual(owners, [[[0, 3]], [[4, 7]]])
+        self.assertIn("4-7", self.call("plan", "p", *flags.split()).stdout)
+
+    def test_a_rank_sends_its_shards_and_its_results(self):
+        plan = self.succeed(
+            "plan", "p", *"--world 4 --shard rows --strategy owner --rank 3".split()
+        )
+        self.assertEqual((plan["sent_messages"], plan["sent_bytes"]), (6, 12 * 16 * 96 * 4))
 
     def test_bad_calls_are_refused_by_cause(self):
         for flags, cause in {
             "--world 0": "--world: it is 0",
             "--world 99999999": "expected 1 to 65536",
+            "--world 2 --rank 2": "--rank is 2; expected 0 to 1",
             "--world 2 --shard diagonal": "expected one of replicated, rows",
             "--world 2 --shard units": "as in units:8",
             "--world 2 --shard units:0": "0 units",

@@ -93,7 +93,7 @@ TEST_CASE("a split orders each color by its keys") {
 TEST_CASE("bad arguments are refused, and leave the communicator usable") {
   const Communicator comm = world();
   const Kokkos::View<double**, Right> values("values", 3, 7);
-  CHECK_REFUSED("no rank 9", comm.broadcast(Exec{}, values, 9));
+  CHECK_REFUSED("no rank 99", comm.broadcast(Exec{}, values, 99));
   CHECK_REFUSED("has gaps", comm.all_reduce(Exec{}, Kokkos::subview(values, Kokkos::ALL, 0)));
   CHECK_REFUSED("parts of 21", comm.all_gather(Exec{}, values, row_of(1, [](Index) { return 0; })));
   CHECK_REFUSED("does not fit a view of 21",

@@ -3,8 +3,9 @@
 #include <random>
 #include <set>
 
-#include <kmuon/distributed/forecast.hpp>
+#include <kmuon/distributed/route.hpp>
 
+#include "support/planned.hpp"
 #include "support/views.hpp"
 
 namespace kmuon::test {
@@ -13,32 +14,6 @@ namespace {
 using namespace detail;
 
 TEST_SUITE_BEGIN("distributed");
-
-struct Planned {
-  PlanSettings settings;
-  std::shared_ptr<const MatrixWork> work = polar_alone({});
-  std::shared_ptr<const Mesh> mesh = Mesh::of_world(settings.world);
-  std::vector<ShardedProblem> tensors{};
-
-  explicit Planned(int world, const Distribution& distribution = {})
-      : settings{world, Processor::cpu, distribution} {}
-
-  void add(const Partition& partition, const MatrixForm& form = {},
-           Order order = Order::row_major) {
-    const Tensor model = contiguous(nullptr, ScalarType::fp32, partition.shape(), order);
-    add_problems(tensors, {spread_of(partition, settings.world), mesh.get()}, partition.shape(),
-                 cut(model, form), model.type, [&](const Block&) { return work; });
-  }
-  [[nodiscard]] DistributedPlan plan() const { return make_distributed_plan(tensors, settings); }
-  [[nodiscard]] Forecast outlook() const { return forecast(tensors, plan(), settings); }
-};
-
-std::vector<Shape> gpt2_shapes() {
-  std::vector<Shape> shapes;
-  for (int layer = 0; layer < 12; ++layer)
-    shapes.insert(shapes.end(), {{2304, 768}, {768, 768}, {3072, 768}, {768, 3072}});
-  return shapes;
-}
 
 void add_random_tensor(Planned& planned, std::mt19937& random) {
   const auto up_to = [&](Index most) { return 1 + static_cast<Index>(random() % most); };
@@ -106,6 +81,7 @@ TEST_CASE(
     const int world = 1 + static_cast<int>(random() % 12);
     Planned planned(world,
                     {.strategy = Strategy(trial % 3), .bucket_bytes = 1 + Index(random() % 4000)});
+    if (trial % 2 == 0) planned.settings.distribution.costs = {1e6, 1e8, 1e-5};  // for subsets
     Index elements = 0;
     for (int i = 0; i < 4; ++i) {
       add_random_tensor(planned, random);
@@ -119,9 +95,10 @@ TEST_CASE(
         Route route = make_route(planned.tensors, round, planned.settings, rank);
         Index parts = 0;
         for (const MatrixPlacement& matrix : round.matrices) {
-          if (matrix.owner != rank && !round.is_gram()) continue;
-          check_patches(planned.tensors[matrix.problem], matrix.part(rank, world));
-          elements -= matrix.part(rank, world).size();
+          if (!matrix.ranks.contains(rank)) continue;
+          if (const auto* shared = round.shared_by(rank)) CHECK(matrix.ranks == shared->ranks);
+          check_patches(planned.tensors[matrix.problem], matrix.part(rank));
+          elements -= matrix.part(rank).size();
           CHECK(route.entries.at(parts++).slot == matrix.problem);
         }
         CHECK(std::ssize(route.entries) == parts);
@@ -157,10 +134,36 @@ TEST_CASE("auto gives many matrices to owners, evenly, and slices a single long 
          {Partition::cols({512, 16384}), Partition::rows({16384, 512})}) {
       Planned one(world);
       one.add(partition);
-      CHECK(one.plan().rounds.at(0).is_gram());
+      CHECK(one.plan().rounds.at(0).matrices.at(0).ranks.size == world);
       CHECK(one.outlook().shard_bytes == 0);
     }
   }
+}
+
+TEST_CASE("a 7B model gains from ranks beyond its matrices") {
+  const auto speedup = [](int world) {
+    Planned planned(world);
+    for (int layer = 0; layer < 32; ++layer) {
+      for (const Shape& shape : std::vector<Shape>{{11008, 4096}, {11008, 4096}, {4096, 11008}})
+        planned.add(Partition::rows(shape));
+      for (int i = 0; i < 4; ++i) planned.add(Partition::rows({4096, 4096}));
+    }
+    const Forecast step = planned.outlook();
+    return step.one_rank_seconds / step.seconds;
+  };
+  CHECK(speedup(512) > 350);
+  CHECK(speedup(1024) > 700);
+}
+
+TEST_CASE("one giant among many small matrices gets only the ranks that it can use") {
+  Planned planned(512, {.costs = CostModel{1.7e11, 2e9, 1e-3}});
+  planned.add(Partition::rows({2048, 2048}));
+  for (int i = 0; i < 300; ++i) planned.add(Partition::rows({256, 256}));
+  const DistributedPlan plan = planned.plan();
+  const std::vector<MatrixPlacement>& together = plan.rounds.back().matrices;
+  CHECK(together.front().ranks.size > 8);
+  CHECK(together.size() > 100);
+  CHECK(together.back().ranks.size == 1);
 }
 
 TEST_CASE("matrices that lie whole on one rank stay there") {

@@ -156,30 +156,35 @@ std::pair<Traffic, Events> steady_step(int count, const Partition& partition,
 }
 
 TEST_CASE("gram sums one triangle for each run of steps, and not for each step") {
-  const Index w = world().size();
+  const Communicator comm = world();
+  const Index w = comm.size();
   constexpr Index triangle = 4 * 64 * 65 / 2;
   constexpr Index norm = 24;
+  // Latency keeps products from being split.
+  const Distribution gram{.strategy = Strategy::gram, .costs = CostModel{1e12, 1e12, 1}};
+  const auto sent_by_all = [&](const Traffic& own) {
+    const std::vector<Index> bytes = comm.all_gather(own.sent_bytes);
+    return std::reduce(bytes.begin(), bytes.end());
+  };
+  const auto summed = [&](Index count, Index runs) {
+    return 2 * (w - 1) * count * (norm + runs * triangle);
+  };
   for (const std::vector<int>& runs : {std::vector{5}, {3, 2}, {1, 1, 1, 1, 1}}) {
-    const Index n = std::ssize(runs);
-    const Traffic one =
-        steady_step(1, Partition::cols({64, 600}), {Strategy::gram}, {.runs = runs}).first;
-    CHECK(one.sums == 1 + n);
-    CHECK(one.summed_bytes == norm + n * triangle);
-    CHECK(one.others == 1);
-    CHECK(one.gathered_bytes <= 64 * w);
-    CHECK(one.exchanges == 0);
-
-    // The short sides are dealt out: each sum is scattered, and the polynomials gathered.
-    const Traffic many =
-        steady_step(10, Partition::cols({64, 600}), {Strategy::gram}, {.runs = runs}).first;
-    CHECK(many.sums == 1 + n);
-    CHECK(many.summed_bytes == 10 * (norm + n * triangle));
-    CHECK(many.gathered_bytes - one.gathered_bytes == 10 * n * triangle);
+    // Ten short sides are dealt out: each sum is scattered, and the polynomials gathered.
+    for (const int count : {1, 10}) {
+      const NewtonSchulz ns{.precision = Precision::fp32, .runs = runs};
+      const Traffic traffic = steady_step(count, Partition::cols({64, 600}), gram, ns).first;
+      CHECK(sent_by_all(traffic) == summed(count, std::ssize(runs)));
+      CHECK(traffic.sums + traffic.others == 1);
+      CHECK(traffic.gathered_bytes <= 64 * w);
+    }
   }
   // Cut along its short side, a matrix is exchanged once, and once back.
-  const Traffic turned = steady_step(1, Partition::rows({60, 600}), {Strategy::gram}).first;
-  CHECK(turned.exchanges == (w > 1 ? 2 : 0));
-  CHECK(turned.sent_bytes == 2 * 4 * 60 * 600 / w * (w - 1) / w);
+  const auto sent_as = [&](const Partition& partition) {
+    return sent_by_all(steady_step(1, partition, gram).first);
+  };
+  CHECK(sent_as(Partition::rows({60, 600})) - sent_as(Partition::cols({60, 600})) ==
+        2 * 4 * 60 * 600 / w * (w - 1));
 }
 
 TEST_CASE("ranks deflate a matrix as one process does") {

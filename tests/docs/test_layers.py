@@ -7,7 +7,7 @@ import unittest
 
 ROOT = pathlib.Path(__file__).parents[2]
 LAYERS = "core exec algebra kernels ns partition comm distributed io optim".split()
-FOR_HIGHER_LAYERS = {"backends.hpp", "catalog.hpp", "engine.hpp", "hardware.hpp"}
+FOR_HIGHER_LAYERS = {"backends.hpp", "catalog.hpp", "engine.hpp", "hardware.hpp", "gpu/nccl.hpp"}
 
 
 def layer_of(path):

@@ -3,10 +3,23 @@
 
 #include "views.hpp"
 
+#ifdef KMUON_NCCL_STAND_IN
+#include "stand_ins/nccl/nccl.h"
+#endif
+
 namespace kmuon::test {
 
+/// With KMUON_OVER_NCCL in the environment, it is over NCCL or its stand-in.
 inline Communicator world(MpiOptions options = {.deadline_seconds = 120}) {
-  return World().communicator(options);
+  Communicator mpi = World().communicator(options);
+  if (std::getenv("KMUON_OVER_NCCL") == nullptr) return mpi;
+#ifdef KMUON_NCCL_STAND_IN
+  return Communicator(NcclTransport(StandInSpace{}, mpi), options.deadline_seconds);
+#elif defined(KMUON_WITH_NCCL)
+  return Communicator(NcclTransport(Exec{}, mpi), options.deadline_seconds);
+#else
+  throw Error("this build has neither NCCL nor its stand-in");
+#endif
 }
 
 /// For a case that CTest gives to worlds of more than one rank.
@@ -78,6 +91,7 @@ struct Traffic {
   int sums = 0;  // all-reduces and reduce-scatters
   int others = 0;
   int exchanges = 0;
+  Index messages = 0;
   Index summed_bytes = 0;
   Index gathered_bytes = 0;
   Index sent_bytes = 0;
@@ -95,6 +109,7 @@ struct Counting {
   [[nodiscard]] int rank() const { return inner->rank; }
   [[nodiscard]] int size() const { return inner->size; }
   static bool reaches_devices() { return false; }
+  [[nodiscard]] std::optional<void*> stream() const { return inner->stream; }
   static void abandon() {}
   [[nodiscard]] Counting split(int color, int key) const {
     return {inner->split(color, key), traffic};
@@ -123,6 +138,7 @@ struct Counting {
                               std::span<const Parcel> receives) const {
     if (traffic->stalled) return [] { return false; };
     ++traffic->exchanges;
+    traffic->messages += std::ssize(sends);
     Index received = 0;
     for (const Parcel& parcel : sends) traffic->sent_bytes += std::ssize(parcel.bytes);
     for (const Parcel& parcel : receives) received += std::ssize(parcel.bytes);

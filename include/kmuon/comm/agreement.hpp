@@ -58,6 +58,9 @@ void throw_first_difference(const Communicator& comm, std::span<const std::uint6
 /// Collective: `together`, and the ranks then compare what `action` returned.
 void agree(const Communicator& comm, const std::function<Fingerprint()>& action);
 
+/// One rank's weight over those of all ranks. Every rank refuses a sum that is 0 or not finite.
+double share_of(double weight, std::span<const double> weights);
+
 /// One collective, which returns every rank's `value`. Before that it throws on every rank if the
 /// `attempt` failed on one, or if the ranks' `hash` of their fingerprint differs.
 template <class Value>

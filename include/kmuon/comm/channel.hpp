@@ -61,6 +61,7 @@ struct AnyTransport {
   int size = 1;
   bool reaches_devices = false;
   bool sums_on_devices = false;
+  std::optional<void*> stream;
   Index collectives = 0;
   Index exchanges = 0;
   std::string poison;
@@ -76,6 +77,7 @@ struct ErasedTransport final : AnyTransport {
     sums_on_devices = reaches_devices = own.reaches_devices();
     if constexpr (requires { own.sums_on_devices(); })
       sums_on_devices = reaches_devices && own.sums_on_devices();
+    if constexpr (requires { own.stream(); }) stream = own.stream();
   }
   Poll all_reduce(Numbers numbers, Combine combine) override {
     return own.all_reduce(numbers, combine);
@@ -119,7 +121,7 @@ class Request {
 
 namespace detail {
 
-/// A communicator's operations on bytes. The caller has waited for the kernels that use them.
+/// A communicator's operations on bytes. They must follow the kernels that use those.
 class Channel : public std::enable_shared_from_this<Channel> {
  public:
   Channel(std::shared_ptr<AnyTransport> first, double deadline);
@@ -132,6 +134,12 @@ class Channel : public std::enable_shared_from_this<Channel> {
   /// A `collective` that is made of messages gives its name, and is numbered as one.
   Request exchange(const Region& from, std::span<const Message> sends, const Region& to,
                    std::span<const Message> receives, const char* collective = nullptr);
+
+  /// The next operation on device memory comes after the kernels that are queued.
+  template <class ExecSpace>
+  void follow(const ExecSpace& exec) const {
+    if (!transport->stream || transport->stream != stream_of(exec)) wait_for(exec);
+  }
 
   void require_rank(int rank) const;
 

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 
 #include <kmuon/core/compat.hpp>
@@ -41,7 +42,8 @@ using Poll = std::function<bool()>;
 /// the other collectives are the Communicator's. `block` is in bytes: rank r's part of a whole
 /// starts at r·block, and late parts may be short or empty. Parcels between two ranks arrive in
 /// the order in which they were started. One that `reaches_devices` gets device memory as it lies,
-/// but not for its two sums if it has a member `sums_on_devices()` that is false.
+/// but not for its two sums if it has a member `sums_on_devices()` that is false. One
+/// that queues its work on a GPU's stream has a member `stream()`, and gets one operation at a time.
 template <class T>
 concept Transport = std::move_constructible<T> &&
                     requires(T transport, Numbers numbers, std::span<std::byte> bytes,
@@ -76,9 +78,23 @@ inline constexpr double default_deadline_seconds = 600;
 
 namespace detail {
 
-/// Whether at most half of the ranks have a block. A message between each pair of ranks would then
-/// load those few, and a collective takes another way.
-inline bool has_few_blocks(Index blocks, int ranks) { return 2 * blocks <= ranks; }
+/// Late blocks may be short or empty.
+inline std::span<std::byte> block_of(std::span<std::byte> whole, Index block, Index number) {
+  const Index first = lesser(std::ssize(whole), number * block);
+  return whole.subspan(first, lesser(block, std::ssize(whole) - first));
+}
+
+/// The stream of a CUDA or a HIP instance.
+template <class ExecSpace>
+std::optional<void*> stream_of([[maybe_unused]] const ExecSpace& exec) {
+  if constexpr (requires { exec.cuda_stream(); }) {
+    return exec.cuda_stream();
+  } else if constexpr (requires { exec.hip_stream(); }) {
+    return exec.hip_stream();
+  } else {
+    return std::nullopt;
+  }
+}
 
 bool finishes_within(const Poll& poll, double seconds);
 void require_deadline(double seconds);

@@ -1,8 +1,6 @@
 // What a data-parallel code calls before and after a step.
 #pragma once
 
-#include <cmath>
-#include <numeric>
 #include <vector>
 
 #include <kmuon/comm/agreement.hpp>
@@ -99,11 +97,7 @@ auto DataParallel<ExecSpace>::open(const std::function<detail::Fingerprint()>& f
   });
   const std::vector<double> weights =
       agree_and_tell(comm_, attempt, digest(known), [&] { return known; }, weight);
-  const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
-  require<Shared<InvalidArgument>>(total > 0 && std::isfinite(total),
-                                   "the ranks' weights add up to ", total,
-                                   "; expected a finite positive number");
-  return {weight / total, capacity};
+  return {share_of(weight, weights), capacity};
 }
 
 template <class ExecSpace>

@@ -9,9 +9,9 @@
 namespace kmuon {
 
 enum class Strategy : std::uint8_t {
-  automatic,  ///< the cost model picks for each matrix
+  automatic,  ///< the cost model picks how many ranks share each matrix
   owner,      ///< shards travel to one rank and back; the bits are those of one process
-  gram,       ///< each rank takes a slice of the long side, and ranks sum their Gram matrices
+  gram,       ///< all ranks share each matrix, and each takes a slice of its long side
 };
 
 constexpr detail::Spellings<3> spellings(Strategy) {

@@ -71,12 +71,10 @@ template <class Executor>
 class Moves {
  public:
   using ExecSpace = typename Executor::execution_space;
+  using Kernel = void (*)(const Executor&, Index, const Carry&);
 
   Moves(const ExecSpace& exec, std::span<const Move> moves,
-        std::span<const ShardedProblem> problems, std::span<const RuleKernels<Executor>> kernels) {
-    const auto kernel_of = [&](const Move& move) {
-      return kernels[problems[move.slot].rule].carry;
-    };
+        const std::function<Kernel(const Move&)>& kernel_of) {
     for (const Move& first : moves) {
       if (std::ranges::count(launches_, kernel_of(first), &Launch::kernel) > 0) continue;
       const Index count = std::ranges::count(moves, kernel_of(first), kernel_of);
@@ -99,7 +97,7 @@ class Moves {
 
  private:
   struct Launch {
-    void (*kernel)(const Executor&, Index, const Carry&);
+    Kernel kernel;
     TableFor<NumberedMove, Executor> table;
     Index count = 0;
     Index tasks = 0;

@@ -9,8 +9,8 @@
 #include <algorithm>
 #include <vector>
 
-#include <kmuon/distributed/all_ranks.hpp>
 #include <kmuon/distributed/moves.hpp>
+#include <kmuon/distributed/sharing.hpp>
 
 namespace kmuon::detail {
 
@@ -54,6 +54,7 @@ class Pipeline {
   };
   struct LocalRound {
     Scheduler<Executor> scheduler;
+    std::optional<Subset> sharers;
     Exchange there;
     std::vector<Exchange> back{};
   };
@@ -68,6 +69,7 @@ class Pipeline {
 
   ExecSpace exec_;
   Communicator comm_;
+  CostModel model_{};
   std::vector<LocalRound> rounds_;
   Region workspace_, stage_, wire_there_, wire_back_;
   Index round_ = -1;  // between steps
@@ -81,21 +83,26 @@ Pipeline<Executor>::Pipeline(const ExecSpace& exec, const Communicator& comm,
                              std::vector<RuleKernels<Executor>> kernels)
     : slots(std::ssize(problems), std::move(kernels)), exec_(exec), comm_(comm) {
   const PlanSettings settings{comm.size(), Executor::processor, distribution};
+  model_ = settings.costs();
+  const auto kernel_of = [&](const Move& move) {
+    return slots.kernels[problems[move.slot].rule].carry;
+  };
   const auto exchange_of = [&](const Transfer& transfer) {
-    return Exchange{{exec, transfer.before, problems, slots.kernels},
+    return Exchange{{exec, transfer.before, kernel_of},
                     transfer.sends,
                     transfer.receives,
-                    {exec, transfer.after, problems, slots.kernels}};
+                    {exec, transfer.after, kernel_of}};
   };
   plan = make_distributed_plan(problems, settings);
   Index workspace = 0, stage = 0, there = 0, back = 0;
   for (const Round& round : plan.rounds) {
     const Route route = make_route(problems, round, settings, comm.rank());
     LocalPlan local = make_local_plan(problems, round, route.entries, settings, comm.rank());
-    const Index sums = round.is_gram() ? AllRanks<Executor>::bytes_for(
-                                             local.kinds[0], std::ssize(route.entries), comm.size())
-                                       : 0;
-    rounds_.push_back({{exec, std::move(local)}, exchange_of(route.there)});
+    std::optional<Subset> sharers;
+    if (const MatrixPlacement* const shared = round.shared_by(comm.rank())) sharers = shared->ranks;
+    const Index sums =
+        sharers ? Sharing<Executor>::bytes_for(local.kinds[0], std::ssize(route.entries)) : 0;
+    rounds_.push_back({{exec, std::move(local)}, sharers, exchange_of(route.there)});
     for (const Transfer& leg : route.back) {
       rounds_.back().back.push_back(exchange_of(leg));
       back = greater(back, leg.wire_bytes);
@@ -136,10 +143,13 @@ bool Pipeline<Executor>::gather() {
 template <class Executor>
 void Pipeline<Executor>::compute() {
   Scheduler<Executor>& scheduler = rounds_[round_].scheduler;
-  const Index used = scheduler.workspace_bytes();
-  AllRanks<Executor> all(exec_, comm_, workspace_.part(used, std::ssize(workspace_.bytes) - used));
-  scheduler.run(slots, workspace_.bytes.data(), stage_.bytes.data(),
-                plan.rounds[round_].is_gram() ? &all : nullptr);
+  std::optional<Sharing<Executor>> sharing;
+  if (const std::optional<Subset>& sharers = rounds_[round_].sharers) {
+    const Index used = scheduler.workspace_bytes();
+    sharing.emplace(exec_, comm_, *sharers, model_,
+                    workspace_.part(used, std::ssize(workspace_.bytes) - used));
+  }
+  scheduler.run(slots, workspace_.bytes.data(), stage_.bytes.data(), sharing ? &*sharing : nullptr);
 }
 
 template <class Executor>
@@ -165,7 +175,7 @@ template <class Executor>
 auto Pipeline<Executor>::start(const Exchange& exchange, const Region& wire) const -> Underway {
   exchange.before.make(exec_, slots.table.on_device(), wire.bytes.data(), stage_.bytes.data());
   if (exchange.sends.empty() && exchange.receives.empty()) return {&exchange};
-  wait_for(exec_);
+  channel_of(comm_).follow(exec_);
   return {&exchange, channel_of(comm_).exchange(wire, exchange.sends, wire, exchange.receives)};
 }
 

@@ -7,36 +7,40 @@
 
 #include <kmuon/distributed/distribution.hpp>
 #include <kmuon/distributed/problem.hpp>
+#include <kmuon/distributed/subset.hpp>
 
 namespace kmuon::detail {
 
-/// One matrix, and the ranks that compute its function: an owner, or all of them.
+/// One matrix, and the ranks that compute its function. If they are several, each takes a slice of
+/// its long side. `owner` gives it one rank, and `gram` all.
 struct MatrixPlacement {
-  static constexpr int everyone = -1;
-
   int problem;
   Area area;
   double flops;
-  int owner = everyone;
-  bool tall = false;  // under `gram`: whether slices are of rows
+  Subset ranks{};
+  bool tall = false;  // whether slices are of rows
   int leg = 0;        // results that go to many replicas return a few at a time
 
+  [[nodiscard]] bool is_shared() const { return ranks.size > 1; }
   /// What one rank works on, which may be nothing.
-  [[nodiscard]] Area part(int rank, int world) const;
+  [[nodiscard]] Area part(int rank) const;
 };
 
-/// Work whose shards travel together. A `gram` round is one batch: its matrices are all alike.
+/// Work whose shards travel together. In it a rank owns some matrices, or else shares one batch of
+/// matrices that are all alike.
 struct Round {
   std::vector<MatrixPlacement> matrices;
   int legs = 1;
 
-  [[nodiscard]] bool is_gram() const { return matrices.front().owner == MatrixPlacement::everyone; }
+  /// The first of the rank's batch, or null.
+  [[nodiscard]] const MatrixPlacement* shared_by(int rank) const;
 };
 
 struct DistributedPlan {
   std::vector<Round> rounds;
-  std::vector<double> owner_seconds;  // by rank
-  double gram_seconds = 0;
+  std::vector<double> owner_seconds;  // by rank, in the rounds in which nothing is shared
+  double shared_seconds = 0;          // the other rounds, which follow them
+  double idle_seconds = 0;            // of the mean rank, in those
 };
 
 struct PlanSettings {
@@ -59,7 +63,5 @@ struct PlanSettings {
 
 DistributedPlan make_distributed_plan(std::span<const ShardedProblem> problems,
                                       const PlanSettings& settings);
-
-KOKKOS_INLINE_FUNCTION constexpr Index triangle_size(Index side) { return side * (side + 1) / 2; }
 
 }  // namespace kmuon::detail

@@ -138,7 +138,7 @@ class BatchDeflater {
     const PolarMatrices<Engine> m = matrices(first, count);
     pairs_.shrink(m.x, first, 1 / bound_);
     GramPlacement<true>{ranks_}.form_gram(engine_, m.gram.r, m.x);
-    begin_step(engine_, m.gram, schedule_.steps().front(), false);
+    begin_step(short_side_engine(engine_, ranks_), m.gram, schedule_.steps().front(), false);
     form_chebyshev(engine_, m.gram, schedule_.steps().front());
     engine_.assign(m.column, row_norms(m.gram.q));
     in_full_precision(engine_).assign(numbers(0, 1, first, count), frobenius_norm(m.column));
@@ -146,7 +146,7 @@ class BatchDeflater {
 
   void end_run(Index first, Index count) const {
     PolarMatrices<Engine> m = matrices(first, count);
-    finish_run(engine_, m.gram, schedule_.steps());
+    finish_run(short_side_engine(engine_, ranks_), m.gram, schedule_.steps());
     engine_.assign(m.y, m.gram.q * m.x);
   }
 

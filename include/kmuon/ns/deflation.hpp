@@ -28,6 +28,7 @@ class Deflater {
   Deflater(const Engine& engine, const Exact& exact, const DeflationMemory<Real>& memory,
            std::span<const Step> steps, Collectives* ranks)
       : engine_(engine),
+        short_side_{engine, ranks},
         exact_(exact),
         steps_(steps),
         ranks_(ranks),
@@ -79,7 +80,7 @@ class Deflater {
     const ShortSchedule schedule = begin_run(g);
     const std::span steps = schedule.steps();
     if (steps.empty()) return {};
-    finish_run(engine_, g, steps);
+    finish_run(short_side_, g, steps);
     if (shrinks_x_) {
       engine_.assign(x, g.q * y);
     } else if constexpr (!is_narrow) {
@@ -161,16 +162,17 @@ class Deflater {
   /// is one. The bound is only an estimate, until that step's products prove another.
   [[nodiscard]] ShortSchedule begin_run(const GramMatrices<Engine>& g) const {
     const ShortSchedule likely(steps_, bound_, bound_);
-    begin_step(engine_, g, likely.steps().front(), false);
+    begin_step(short_side_, g, likely.steps().front(), false);
     form_chebyshev(engine_, g, likely.steps().front());
     const double proven = bound_ * proven_bound(pairs_.agreed_norm(engine_, g.q));
     if (likely.serves(proven)) return likely;
     const ShortSchedule safe(steps_, proven, bound_, most_steps());
-    if (safe.size() > 0) begin_step(engine_, g, safe.steps().front(), false);
+    if (safe.size() > 0) begin_step(short_side_, g, safe.steps().front(), false);
     return safe;
   }
 
   const Engine& engine_;
+  SplitEngine<Engine> short_side_;
   const Exact& exact_;
   std::span<const Step> steps_;
   Collectives* ranks_;

@@ -22,15 +22,17 @@ struct Step {
   const Variant* variant;
 };
 
-template <AnyEngine Engine>
-struct GramMatrices {
-  MatrixFor<Engine, Structure::symmetric> r, z, t, q, u;  // only a variant has u
-  double shift = 0;  // Q is shift·I + q, which saves a run's first step a pass over q
+template <AnyMatrix Symmetric>
+struct ShortSide {
+  Symmetric r, z, t, q, u;  // only a variant has u
+  double shift = 0;         // Q is shift·I + q, which saves a run's first step a pass over q
 
-  [[nodiscard]] KOKKOS_FUNCTION GramMatrices first(Index count) const {
+  [[nodiscard]] KOKKOS_FUNCTION ShortSide first(Index count) const {
     return {r.first(count), z.first(count), t.first(count), q.first(count), u.first(count), shift};
   }
 };
+template <AnyEngine Engine>
+using GramMatrices = ShortSide<MatrixFor<Engine, Structure::symmetric>>;
 
 /// Z = bR + cR², so that the step's polynomial is H = aI + Z.
 KMUON_ANY_EXECUTOR_TEMPLATE(AnyEngine Engine)

@@ -5,7 +5,7 @@
 
 #include <kmuon/ns/deflation_memory.hpp>
 #include <kmuon/ns/gram_iteration.hpp>
-#include <kmuon/ns/placement.hpp>
+#include <kmuon/ns/split_engine.hpp>
 
 namespace kmuon::detail {
 
@@ -59,6 +59,7 @@ class LeadingPairs {
 
   LeadingPairs(const Engine& engine, const DeflationMemory<T>& m, Collectives* ranks)
       : engine_(engine),
+        short_side_{engine, ranks},
         ranks_(ranks),
         v_(m.v),
         w_(m.w),
@@ -68,14 +69,15 @@ class LeadingPairs {
 
   void start(const Symmetric& r) {
     fill(engine_, v_, RandomSign{0});
-    engine_.assign(w_, v_ * r);
+    short_side_.assign(w_, v_ * r);
   }
 
   /// Goes on to better Ritz pairs, the largest first. Returns the norms of their residuals.
   Column<T> sweep(const Symmetric& r, int times) {
     for (int i = 0; i < times; ++i) {
       engine_.assign(v_, orthonormal_rows(w_));
-      engine_.assign(w_, v_ * r);
+      agree(v_);
+      short_side_.assign(w_, v_ * r);
     }
     rotate_to_ritz_vectors();
     engine_.assign(spare(), w_ - diagonal(column()) * v_);
@@ -110,13 +112,13 @@ class LeadingPairs {
   void replace_in(const Symmetric& s, bool is_r, double scale, const Value& value) const {
     const Index k = size();
     const General u = spare(1), m = square();
-    if (!is_r) engine_.assign(w_, v_ * s);
+    if (!is_r) short_side_.assign(w_, v_ * s);
     engine_.assign(m, w_ * transposed(v_));
     engine_.assign(u, scale * w_ - scale / 2 * m * v_ - 0.5 * (diagonal_of(value) * v_));
     engine_.assign(spare(0), v_);
     engine_.assign(spare(2), v_);
     // Vᵀ·U + Uᵀ·V, as one product.
-    engine_.assign(s, scale * s - symmetric(transposed(spare_.row_range(0, 2 * k)) *
+    short_side_.assign(s, scale * s - symmetric(transposed(spare_.row_range(0, 2 * k)) *
                                             spare_.row_range(k, 2 * k)));
   }
 
@@ -164,6 +166,7 @@ class LeadingPairs {
     const General rotation = square();
     engine_.assign(symmetric(rotation), symmetric(w_ * transposed(v_)));
     engine_.assign(Eigenpairs(column(), rotation), eigenpairs(symmetric(rotation)));
+    agree(rotation);
     for (const General& rows : {v_, w_}) {
       engine_.assign(spare(), rotation * rows);
       engine_.assign(rows, spare());
@@ -172,6 +175,7 @@ class LeadingPairs {
   }
 
   const Engine& engine_;
+  SplitEngine<Engine> short_side_;
   Collectives* ranks_;
   General v_, w_, spare_, square_, column_;
   Column<T> values_{};

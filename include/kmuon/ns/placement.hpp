@@ -3,11 +3,17 @@
 #pragma once
 
 #include <bit>
+#include <optional>
 
 #include <kmuon/algebra/expression.hpp>
 
 namespace kmuon {
 namespace detail {
+
+struct Band {
+  Index first;
+  Index end;
+};
 
 /// Several ranks. A tensor here is a batch of matrices.
 struct Collectives {
@@ -22,6 +28,10 @@ struct Collectives {
   virtual void broadcast(const Tensor& matrices) = 0;
   /// Fills the batch with every rank's share.
   virtual void all_gather(const Tensor& matrices) = 0;
+  /// This rank's rows of one product. Nothing if gathering them would cost more than it saves.
+  [[nodiscard]] virtual std::optional<Band> own_band(const Tensor& result, bool symmetric,
+                                                     Index depth) const = 0;
+  virtual void gather_bands(const Tensor& result, bool symmetric) = 0;
 };
 
 }  // namespace detail

@@ -63,6 +63,7 @@ Taken polar(const Engine& engine, PolarMatrices<Engine>& m, const PolarOptions& 
                              options.step_count, ranks);
   }
   const GramPlacement<HostEngine<Engine>> placement{ranks};
+  const auto& short_side = short_side_engine(engine, ranks, m.x.batch());
   [[maybe_unused]] bool may_deflate = options.may_deflate;
   Taken taken;
   while (taken.steps < options.step_count) {
@@ -84,8 +85,8 @@ Taken polar(const Engine& engine, PolarMatrices<Engine>& m, const PolarOptions& 
     for (bool is_first = true, is_last = false; !is_last; is_first = false) {
       const Step& step = options.steps[taken.steps++];
       is_last = step.ends_run;
-      begin_step(engine, g, step, is_last);
-      finish_step(engine, g, step, is_first, is_last);
+      begin_step(short_side, g, step, is_last);
+      finish_step(short_side, g, step, is_first, is_last);
     }
     g = g.first(m.x.batch());
     placement.all_gather(g.q);

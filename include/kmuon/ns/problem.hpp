@@ -72,7 +72,7 @@ struct Problem {
   [[nodiscard]] Choice choice(Processor processor) const {
     return choose(*work->polar, block.rows, block.columns, processor, block.is_complex);
   }
-  /// Where all ranks share each matrix. Deflation would cost GPUs their batches there.
+  /// Where several ranks share a matrix. Deflation would cost GPUs their batches there.
   [[nodiscard]] Choice sliced_choice(Processor processor) const {
     return choose(unasked_deflation_off(*work->polar, processor), block.rows, block.columns,
                   processor, block.is_complex);
@@ -81,6 +81,7 @@ struct Problem {
   [[nodiscard]] int real_products() const { return block.is_complex ? 4 : 1; }
   /// For one matrix.
   [[nodiscard]] double likely_flops(Processor processor) const;
+  [[nodiscard]] double function_flops() const;
 };
 
 /// What Newton–Schulz has made of one problem's matrices.

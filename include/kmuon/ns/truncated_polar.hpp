@@ -9,7 +9,7 @@
 
 #include <kmuon/ns/gram_iteration.hpp>
 #include <kmuon/ns/options.hpp>
-#include <kmuon/ns/placement.hpp>
+#include <kmuon/ns/split_engine.hpp>
 
 namespace kmuon::detail {
 
@@ -33,12 +33,12 @@ double shared_norm(const Engine& engine, const Column& column, const A& a) {
 /// The 4096th root of ‖R⁴⁰⁹⁶‖, which for any side below 10⁶ is under 0.2% too large. It keeps R.
 template <AnyEngine Engine, AnyMatrix Column>
 double largest_eigenvalue(const Engine& engine, const GramMatrices<Engine>& g,
-                          const Column& column) {
+                          const Column& column, Collectives* ranks) {
   double norm = shared_norm(engine, column, g.r), bound = norm;
   auto power = g.r;
   for (int i = 1; i <= 12 && norm > 0; ++i) {
     const auto next = i % 2 == 0 ? g.z : g.t;
-    engine.assign(next, square(power) / (norm * norm));
+    short_side_engine(engine, ranks).assign(next, square(power) / (norm * norm));
     power = next;
     norm = shared_norm(engine, column, power);
     bound *= std::pow(norm, std::ldexp(1.0, -i));
@@ -61,13 +61,13 @@ Taken truncated_polar(const Engine& engine, MatrixFor<Engine>& x, MatrixFor<Engi
     GramPlacement<true>{ranks}.form_gram(engine, g.r, x);
     Step step{taken.steps < lift.steps ? quintic_step : purifying_step, true, taken.steps, nullptr};
     if (taken.steps == 0) {
-      const double largest = std::sqrt(largest_eigenvalue(engine, g, column));
+      const double largest = std::sqrt(largest_eigenvalue(engine, g, column, ranks));
       if (largest == 0) return {.rank = 0};
       const double scale = lift.start / (margin * rcond * largest);
       const auto [a, b, c] = step.coefficients;
       step.coefficients = {a * scale, b * std::pow(scale, 3), c * std::pow(scale, 5)};
     }
-    begin_step(engine, g, step, true);
+    begin_step(short_side_engine(engine, ranks), g, step, true);
     if (taken.steps >= lift.steps) {
       engine.assign(g.t, (g.z - g.r) / 1.5);  // R − R²
       if (shared_norm(engine, column, g.t) < last_defect)

@@ -44,7 +44,7 @@ class MatrixStates {
         Index i = first_piece_[matrix.problem] + matrix.area.corner.matrix * std::ssize(states);
         for (const MatrixState& state : states) {
           const Index size = state.extents.rows * state.extents.cols;
-          owners_[i] = std::max(matrix.owner, 0);
+          owners_[i] = matrix.ranks.first;
           pieces_[i] = {{},
                         size,
                         state.replicated ? std::exchange(shared, shared + size) : -1,

@@ -161,6 +161,10 @@ class Optimizer {
   /// Collective. The update is queued on the execution space.
   StepReport step() { return stepper_->step(); }
 
+  /// The step of a data-parallel code. Each replicated parameter gets owners, which alone receive
+  /// the mean of its gradients and keep its state. They stay, and every later step is of this kind.
+  StepReport step(LocalGradients gradients) { return stepper_->step(gradients); }
+
   /// Calls `closure`, which computes the gradients and returns the loss, and then steps.
   template <std::invocable Closure>
   StepReport step(Closure&& closure) {
@@ -201,7 +205,7 @@ class Optimizer {
   /// Collective. It takes a checkpoint of any world and partition, and returns its metadata. If it
   /// throws, nothing has changed.
   Metadata load(const std::filesystem::path& folder, const LoadOptions& options = {}) {
-    return stepper_->load(folder, options);
+    return stepper_->load_everywhere(folder, options);
   }
 
   /// This rank's shard of a buffer, without padding, to read or write between steps; nothing if
@@ -212,7 +216,8 @@ class Optimizer {
     const auto& kept = stepper_->state(parameter.index);
     if (buffer.text != "weight" && (record.clock == 0 || !kept.memory.contains(buffer.text)))
       return std::nullopt;
-    const detail::Tensor tensor = kept.tensor(record, buffer.text);
+    const detail::Tensor tensor =
+        buffer.text == "weight" ? record.callers_weight().tensor : kept.tensor(record, buffer.text);
     return {{tensor.data, tensor.type, tensor.shape, Order::row_major, tensor.strides}};
   }
 
@@ -293,7 +298,10 @@ class Optimizer {
         found == buffers.end() ? detail::BufferLayout{} : found->second;
     detail::require(!layout.holder, "its ", buffer.text,
                     " is on one rank alone; use state() there");
-    return layout.partition(record_of(parameter).window.partition);
+    const detail::Record& record = record_of(parameter);
+    const Partition& partition = record.window.partition;
+    return record.replica && buffer.text == "weight" ? Partition::replicated(partition.shape())
+                                                     : layout.partition(partition);
   }
 
   [[nodiscard]] const detail::Record& record_of(Parameter parameter) const {

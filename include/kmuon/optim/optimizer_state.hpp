@@ -71,6 +71,10 @@ class OptimizerState {
   void prepare_first_steps(bool stepping);
   /// Collective.
   void relocate(std::span<const Relocation> buffers);
+  /// Collective. From now on only their owners have these replicated parameters' state.
+  void give_to_owners(std::span<const Index> parameters);
+  /// An owner works on a copy of its part of the caller's weights, which may have changed.
+  void copy_owned_weights(const Record& record) const;
 
   bool torn_ = false;       // a step began to write, and did not end
   bool is_placed_ = false;  // all matrix state is on the ranks that the plan names
@@ -78,6 +82,8 @@ class OptimizerState {
  private:
   void replace_state(Index i, State state, Index clock);
   [[nodiscard]] State fresh_state(Index i, bool first_step) const;
+  /// Gives each buffer that moves between the ranks to one of them, until a step moves it.
+  void deal_out(Index i, StateLayout& layout) const;
 
   std::unique_ptr<const Device> device_;
   std::vector<Kept> kept_;

@@ -26,6 +26,15 @@ struct Decision {
 /// Everything but the gradients on which ranks must agree.
 Fingerprint fingerprint_of(const Registry& registry, const Controls& controls);
 
+/// What one rank tells the others. Its size is fixed, so that ranks that differ in everything still
+/// meet.
+struct RankSummary {
+  std::uint64_t replica_check = 0;  // the ranks' add up to 0 if all replicas have the same norms
+  Index first_bad = INT64_MAX;
+  SumOfSquares squares{};  // of the shards of which it is the first replica
+  double weight = 1;       // of its local gradients
+};
+
 class Preflight {
  public:
   /// Throws on every rank if one failed in its `preparation`, or if they differ. `squares` are
@@ -33,7 +42,16 @@ class Preflight {
   Decision decide(const Communicator& comm, const Registry& registry, const Controls& controls,
                   const Attempt& preparation, std::span<const SumOfSquares> squares);
 
+  /// Before local gradients are reduced, with the same checks. Returns this rank's share of the
+  /// mean.
+  double agree_on_share(const Communicator& comm, const Registry& registry,
+                        const Controls& controls, const Attempt& preparation, double weight);
+
  private:
+  /// Ranks that make different calls meet here, and so can say that.
+  std::vector<RankSummary> meet(const Communicator& comm, const Registry& registry,
+                            const Controls& controls, const Attempt& preparation,
+                            const char* gradients, const RankSummary& own);
   std::uint64_t fingerprint(const Registry& registry, const Controls& controls);
 
   // What cannot change about a parameter is hashed once.

@@ -49,6 +49,13 @@ struct Borrowed {
   std::shared_ptr<const void> keep_alive;
 };
 
+/// The caller's whole views of a parameter that has owners. Its record is that of their shards.
+struct Replica {
+  Borrowed weight;
+  std::optional<Borrowed> gradient;
+  Borrowed mean;  // the shard's gradient
+};
+
 struct Record {
   std::string name;
   int group = 0;
@@ -60,6 +67,14 @@ struct Record {
   AxisOrder order{};  // the weight's; state follows it, and so do elementwise passes
   Cut cut{};          // no blocks under a rule without matrix work
   Index clock = 0;
+  std::optional<Replica> replica{};
+
+  [[nodiscard]] const Borrowed& callers_weight() const { return replica ? replica->weight : weight; }
+  [[nodiscard]] const std::optional<Borrowed>& callers_gradient() const {
+    return replica ? replica->gradient : gradient;
+  }
+  /// The record of this replicated parameter once it has owners.
+  [[nodiscard]] Record owned(const Partition& partition, Borrowed shard, Borrowed mean) const;
 };
 
 class Registry {

@@ -8,6 +8,11 @@
 
 namespace kmuon {
 
+/// Says that each rank has gradients of its own for the replicated parameters, whose mean counts.
+struct LocalGradients {
+  double weight = 1;  ///< this rank's share of that mean, such as its number of samples
+};
+
 /// 2-norms: of the gradient before clipping, and of the others after the step.
 struct ParameterNorms {
   std::string name{};

@@ -14,6 +14,7 @@ struct Device {
   [[nodiscard]] virtual Region allocate(const std::string& label, Index bytes,
                                         bool zeroed) const = 0;
   virtual void copy(const Tensor& from, const Tensor& to) const = 0;
+  virtual void cut(const Window& window, const Tensor& whole, const Tensor& shard) const = 0;
   virtual void wait() const = 0;
 };
 
@@ -32,6 +33,9 @@ struct DeviceOf final : Device {
     const AxisOrder order = memory_order(to);
     const Tensor target = permuted(to, order);
     copy_shard(exec, Partition::replicated(target.shape), {}, permuted(from, order), target, true);
+  }
+  void cut(const Window& window, const Tensor& whole, const Tensor& shard) const override {
+    copy_shard(exec, window.partition, window.place, whole, shard, true);
   }
   void wait() const override { wait_for(exec); }
 };

@@ -6,7 +6,9 @@
 namespace kmuon::detail {
 
 template <class Executor>
-StepReport Stepper<Executor>::step() {
+StepReport Stepper<Executor>::step(std::optional<LocalGradients> local) {
+  if (local || takes_local_gradients_) reduce_to_owners(local ? local->weight : 1);
+
   // All that can fail on one rank alone comes before the ranks decide.
   std::vector<SumOfSquares> squares;
   const Attempt preparation([&] {
@@ -16,6 +18,7 @@ StepReport Stepper<Executor>::step() {
     describe_parameters();
     squares = plan_->passes.squares(Quantity::gradient);
     plan_->pipeline.note_wait();
+    if (replicas_) replicas_->note_wait();
   });
   auto [report, gradient_factor] =
       preflight_.decide(comm, registry, controls, preparation, squares);
@@ -28,6 +31,7 @@ StepReport Stepper<Executor>::step() {
     place_state();
     // A failure from here on drops the plan, in whose buffers abandoned messages may still arrive.
     std::unique_ptr<StepPlan<Executor>> plan = std::move(plan_);
+    std::unique_ptr<Replicas<Executor>> replicas = std::move(replicas_);
     torn_ = true;
     for (Index i = 0; i < count(); ++i) {
       if (!registry.records[i].gradient) continue;
@@ -40,7 +44,9 @@ StepReport Stepper<Executor>::step() {
       plan->pipeline.scatter();        // back to the shards, and epilogue
     }
     plan->matrix_states.replicate();
+    if (takes_local_gradients_) replicas->gather_weights();
     torn_ = false;
+    replicas_ = std::move(replicas);
     plan_ = std::move(plan);
     ++controls.steps;
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <kmuon/optim/optimizer_state.hpp>
+#include <kmuon/optim/replicas.hpp>
 #include <kmuon/optim/step_plan.hpp>
 
 namespace kmuon::detail {
@@ -21,13 +22,17 @@ class Stepper : public OptimizerState {
   AnyGroup add_group(const AdamW& settings);
   AnyGroup add_group(const Soap& settings);
 
-  StepReport step();
+  StepReport step(std::optional<LocalGradients> local = {});
+  /// Collective. Every rank gets the weights that their owners have loaded.
+  Metadata load_everywhere(const std::filesystem::path& folder, const LoadOptions& options);
   Index workspace_bytes();
 
   ExecSpace exec;
 
  private:
   void make_plan();
+  void make_replicas();
+  void reduce_to_owners(double weight);
   /// Brings the plan's slots up to date with every parameter's gradient and state.
   void describe_parameters();
   void settle_orientations();
@@ -37,6 +42,8 @@ class Stepper : public OptimizerState {
   Preflight preflight_;
   std::vector<RuleKernels<Executor>> kernels_;  // by group
   std::unique_ptr<StepPlan<Executor>> plan_;
+  std::unique_ptr<Replicas<Executor>> replicas_;
+  bool takes_local_gradients_ = false;
   Index oriented_ = 0;  // the parameters whose cuts all ranks have compared
 };
 
@@ -94,7 +101,7 @@ AnyGroup Stepper<Executor>::add_group(const Soap& settings) {
 template <class Executor>
 Index Stepper<Executor>::workspace_bytes() {
   make_plan();
-  return plan_->pipeline.workspace_bytes();
+  return plan_->pipeline.workspace_bytes() + (replicas_ ? replicas_->workspace_bytes() : 0);
 }
 
 template <class Executor>
@@ -108,6 +115,58 @@ void Stepper<Executor>::make_plan() {
       std::make_unique<StepPlan<Executor>>(exec, comm, registry, controls.distribution, kernels_);
   for (Index i = 0; i < count(); ++i) kept(i).described = false;
   is_placed_ = false;
+}
+
+template <class Executor>
+void Stepper<Executor>::make_replicas() {
+  const PlanSettings settings{comm.size(), Executor::processor, controls.distribution};
+  validate(settings.distribution);
+  std::vector<Index> parameters = with_owners(registry, true);
+  if (replicas_ && replicas_->parameters == parameters &&
+      replicas_->bucket_bytes == settings.bucket_bytes())
+    return;
+  replicas_.reset();
+  replicas_ = std::make_unique<Replicas<Executor>>(exec, comm, registry, std::move(parameters),
+                                                   settings.bucket_bytes());
+}
+
+template <class Executor>
+void Stepper<Executor>::reduce_to_owners(double weight) {
+  const Attempt preparation([&] {
+    require_non_negative("a rank's weight", weight);
+    require_whole();
+    registry.validate_settings();
+    make_replicas();
+  });
+  const double share = preflight_.agree_on_share(comm, registry, controls, preparation, weight);
+  if (const std::vector<Index> added = without_owners(registry, comm.size()); !added.empty()) {
+    give_to_owners(added);
+    takes_local_gradients_ = true;
+    plan_.reset();
+    together(comm, [this] { make_replicas(); });
+  }
+  for (const Record& record : registry.records) copy_owned_weights(record);
+  auto replicas = std::move(replicas_);  // a failure drops its buffer, as it does a plan's
+  replicas->reduce_gradients(share);
+  replicas_ = std::move(replicas);
+}
+
+template <class Executor>
+Metadata Stepper<Executor>::load_everywhere(const std::filesystem::path& folder,
+                                            const LoadOptions& options) {
+  if (!takes_local_gradients_ || !options.weights) return load(folder, options);
+  std::optional<Replicas<Executor>> all;
+  together(comm, [&] {
+    const PlanSettings settings{comm.size(), Executor::processor, {}};
+    all.emplace(exec, comm, registry, with_owners(registry, false), settings.bucket_bytes());
+    for (const Record& record : registry.records) copy_owned_weights(record);
+  });
+  Metadata metadata = load(folder, options);
+  const bool was_torn = std::exchange(torn_, true);
+  all->gather_weights();
+  wait_for(exec);
+  torn_ = was_torn;
+  return metadata;
 }
 
 template <class Executor>

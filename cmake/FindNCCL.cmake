@@ -1,0 +1,11 @@
+# NCCL for a Kokkos with CUDA, and RCCL for one with HIP. NCCL_ROOT may say where it is.
+if(HIP IN_LIST Kokkos_DEVICES)
+  find_path(NCCL_INCLUDE_DIR rccl/rccl.h HINTS ENV ROCM_PATH PATHS /opt/rocm PATH_SUFFIXES include)
+  find_library(NCCL_LIBRARY rccl HINTS ENV ROCM_PATH PATHS /opt/rocm PATH_SUFFIXES lib)
+else()
+  find_package(CUDAToolkit QUIET)
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+  find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR})
+endif()
+include(FindPackageHandleStandardArgs)
+find_package_handle_standard_args(NCCL REQUIRED_VARS NCCL_LIBRARY NCCL_INCLUDE_DIR)

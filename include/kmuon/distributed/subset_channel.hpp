@@ -1,0 +1,75 @@
+// A subset's two collectives, on the blocks of a buffer.
+#pragma once
+
+#include <kmuon/distributed/region.hpp>
+#include <kmuon/distributed/subset.hpp>
+#include <kmuon/exec/elementwise.hpp>
+
+namespace kmuon::detail {
+
+struct AddReceived {
+  static constexpr const char* label = "kmuon::distributed::add";
+
+  Source terms;
+  Target sums;
+  Chunks chunks;
+
+  template <class Team>
+  KOKKOS_FUNCTION void operator()(const Team& team, Index index) const {
+    const Chunk chunk = chunks[index];
+    map_elements(
+        team, sums.type, chunk.columns, [](const auto& term, auto& sum) { sum += term; },
+        terms.from(chunk.first_column), sums.from(chunk.first_column));
+  }
+};
+
+/// The blocks lie in the first half of its buffer, and a sum's terms arrive in the second.
+template <class Executor>
+class SubsetChannel {
+ public:
+  using ExecSpace = typename Executor::execution_space;
+
+  SubsetChannel(const ExecSpace& exec, const Communicator& comm, Subset ranks, const Region& buffer)
+      : exec_(exec),
+        channel_(channel_of(comm)),
+        ranks_(ranks),
+        rank_(comm.rank()),
+        blocks_(buffer.part(0, std::ssize(buffer.bytes) / 2)),
+        terms_(buffer.part(capacity(), capacity())) {}
+
+  static Index buffer_bytes(Index capacity) { return 2 * round_up(capacity, cache_line); }
+
+  [[nodiscard]] std::byte* blocks() const { return blocks_.bytes.data(); }
+  [[nodiscard]] Index capacity() const { return std::ssize(blocks_.bytes); }
+
+  /// Of floats or doubles. The other members' blocks are left with partial sums.
+  void reduce_scatter(const BlockStarts& start, ScalarType type) const {
+    for (const Hop& hop : reduce_scatter_hops(ranks_, rank_, start)) {
+      take(hop, terms_);
+      for (const auto& [peer, offset, bytes] : hop.receives) {
+        const AddReceived task{{terms_.bytes.data() + offset, type},
+                               {blocks() + offset, type},
+                               {1, bytes / size_of(type)}};
+        Executor(exec_).for_each(task.chunks.count(), task);
+      }
+    }
+  }
+
+  void all_gather(const BlockStarts& start) const {
+    for (const Hop& hop : all_gather_hops(ranks_, rank_, start)) take(hop, blocks_);
+  }
+
+ private:
+  void take(const Hop& hop, const Region& to) const {
+    channel_.follow(exec_);
+    channel_.exchange(blocks_, hop.sends, to, hop.receives).wait();
+  }
+
+  const ExecSpace& exec_;
+  Channel& channel_;
+  Subset ranks_;
+  int rank_;
+  Region blocks_, terms_;
+};
+
+}  // namespace kmuon::detail

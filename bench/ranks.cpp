@@ -1,9 +1,12 @@
 // usage: mpirun -n RANKS kmuon_scaling [--fit] [WORKLOAD:PARTITION[:STRATEGY]]...
-// Times a step on rank 0 alone and on all ranks, in turns. The partitions `averaged` and `local` are
-// the two data-parallel steps. With --fit, the cost model gets the rates that are measured here.
+// Times a step on rank 0 alone and on all ranks, in turns. The partitions `averaged` and `local`
+// are the two data-parallel steps. With --fit, the cost model gets the rates that are measured
+// here. The machine's limit is the gain when every rank does all of the work at once, and sends
+// nothing.
 #include <chrono>
 #include <cstdio>
 #include <deque>
+#include <numeric>
 #include <regex>
 
 #include <kmuon/distributed/forecast.hpp>
@@ -14,6 +17,7 @@ namespace kmuon::bench {
 namespace {
 
 constexpr int turns = 7;
+constexpr double least_seconds = 5;  // a short step takes more turns, as noise shows more in it
 
 enum class Gradients : std::uint8_t { given, averaged, local };
 
@@ -45,7 +49,10 @@ class ShardedStep {
  public:
   ShardedStep(const Communicator& comm, const std::vector<Matrices>& shapes, PartitionKind kind,
               const Distribution& distribution = {}, Gradients how = Gradients::given)
-      : optimizer_(Exec{}, comm), parallel_(Exec{}, comm), how_(how), mesh_(detail::Mesh::of_world(comm.size())) {
+      : optimizer_(Exec{}, comm),
+        parallel_(Exec{}, comm),
+        how_(how),
+        mesh_(detail::Mesh::of_world(comm.size())) {
     optimizer_.distribution() = distribution;
     const auto group = optimizer_.add_group(Muon{});
     Index total = 0;
@@ -77,9 +84,10 @@ class ShardedStep {
     });
   }
 
-  double predicted_seconds() {
-    const detail::PlanSettings settings{mesh_->size, detail::processor_of<Exec>,
-                                        optimizer_.distribution()};
+  double predicted_seconds(const CostModel& costs) {
+    detail::PlanSettings settings{mesh_->size, detail::processor_of<Exec>,
+                                  optimizer_.distribution()};
+    settings.distribution.costs = costs;
     return forecast(problems_, make_distributed_plan(problems_, settings), settings).seconds;
   }
 
@@ -117,15 +125,13 @@ void compare(const Communicator& comm, const std::string& text, bool fits) {
   detail::require(std::regex_match(text, parts, std::regex("([^:]+):([^:u][^:]*)(?::(.+))?")),
                   detail::Quoted{text}, " is not like gpt2:rows or 4x64x512:cols:gram");
   const std::vector<Matrices> shapes = parse_shapes(shapes_of(parts[1]));
-  std::optional<ShardedStep> alone;
-  if (comm.rank() == 0) alone.emplace(Communicator{}, shapes, PartitionKind::replicated);
+  ShardedStep alone(Communicator{}, shapes, PartitionKind::replicated);
+  const auto seconds_of_copies = [&] { return seconds_of(comm, [&] { alone.seconds(); }); };
   CostModel costs = detail::typical_costs(detail::processor_of<Exec>);
-  const double flops = alone ? alone->predicted_seconds() * costs.flops_per_second : 0;
+  const double flops = alone.predicted_seconds(costs) * costs.flops_per_second;
   if (fits) {
     constexpr Index large = Index{16} << 20;
-    const double rate =
-        alone ? flops / median({alone->seconds(), alone->seconds(), alone->seconds()}) : 0;
-    costs = {comm.all_gather(rate)[0], large / seconds_to_pass_on(comm, large),
+    costs = {flops / seconds_of_copies(), large / seconds_to_pass_on(comm, large),
              seconds_to_pass_on(comm, 1)};
   }
   const Gradients how = parts[2] == "local"      ? Gradients::local
@@ -138,16 +144,19 @@ void compare(const Communicator& comm, const std::string& text, bool fits) {
        .costs = costs},
       how);
 
-  std::vector<double> one, all, ratios;
-  for (int turn = 0; turn < turns; ++turn) {
-    one.push_back(alone ? alone->seconds() : 0);
+  std::vector<double> one, all, copies, ratios, limits;
+  while (std::ssize(all) < turns || std::reduce(all.begin(), all.end()) < least_seconds) {
+    one.push_back(comm.rank() == 0 ? alone.seconds() : 0);
     all.push_back(shared.seconds());
     ratios.push_back(one.back() / all.back());
+    copies.push_back(seconds_of_copies());
+    limits.push_back(comm.size() * one.back() / copies.back());
   }
-  if (!alone) return;
-  std::printf("| %s | %.0f | %.0f | %.2f× |", text.c_str(), 1e3 * median(one), 1e3 * median(all),
-              median(ratios));
-  const double predicted = shared.predicted_seconds();
+  if (comm.rank() != 0) return;
+  if (fits) costs.flops_per_second = flops / median(copies);  // a shared machine's rate drifts
+  std::printf("| %s | %.0f | %.0f | %.2f× | %.2f× |", text.c_str(), 1e3 * median(one),
+              1e3 * median(all), median(ratios), median(limits));
+  const double predicted = shared.predicted_seconds(costs);
   if (how == Gradients::given)  // the model has no gradients' traffic
     std::printf(" %.0f | %.2f× |\n", 1e3 * predicted, flops / costs.flops_per_second / predicted);
   else
@@ -165,13 +174,15 @@ int main(int argc, char** argv) try {
   std::vector<std::string> cases(argv + 1, argv + argc);
   const bool fits = std::erase(cases, "--fit") > 0;
   if (cases.empty()) {
-    cases = {"gpt2:rows",       "gpt2:cols",        "gpt2:flat",       "gpt2:flat-buffer",
-             "gpt2:replicated", "gpt2:averaged", "gpt2:local", "1x512x16384:cols", "1x16384x512:rows", "1x2048x2048:rows"};
+    cases = {"gpt2:rows",        "gpt2:cols",       "gpt2:flat",  "gpt2:flat-buffer",
+             "gpt2:replicated",  "gpt2:averaged",   "gpt2:local", "1x512x16384:cols",
+             "1x16384x512:rows", "1x2048x2048:rows"};
   }
   if (comm.rank() == 0) {
     std::printf(
-        "| work | 1 rank, ms | %d ranks, ms | ratio | predicted, ms | predicted ratio |\n"
-        "|---|---|---|---|---|---|\n",
+        "| work | 1 rank, ms | %d ranks, ms | ratio | the machine's limit | predicted, ms | "
+        "predicted ratio |\n"
+        "|---|---|---|---|---|---|---|\n",
         comm.size());
   }
   for (const std::string& text : cases) kmuon::bench::compare(comm, text, fits);

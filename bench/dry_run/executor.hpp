@@ -97,5 +97,8 @@ struct kmuon::detail::DeviceOf<kmuon::bench::DryExecutor> final : Device {
   void copy(const Tensor&, const Tensor&) const override {
     throw Error("the dry run has no state to copy");
   }
+  void cut(const Window&, const Tensor& whole, const Tensor& shard) const override {
+    copy(whole, shard);
+  }
   void wait() const override {}
 };

@@ -36,9 +36,7 @@ Outcome train(const kmuon::Communicator& comm, const Splits& data, bool uses_muo
   Network network({points + 1, 128, 128, 128, points});
   const Kokkos::DefaultExecutionSpace exec;
   kmuon::Optimizer optimizer(exec, comm);
-  kmuon::DataParallel parallel(exec, comm);
   const kmuon::Shard share = kmuon::Partition::rows({batch_size}).shard(comm.place());
-  std::vector<decltype(parallel)::Gradient> gradients;
   // This adjustment gives Muon's updates the size of AdamW's, so that one rate serves both.
   const auto muon = optimizer.add_group(
       kmuon::Muon{.weight_decay = 0.01, .adjust_lr = kmuon::AdjustLr::match_rms_adamw});
@@ -48,7 +46,6 @@ Outcome train(const kmuon::Communicator& comm, const Splits& data, bool uses_muo
     const auto group = uses_muon ? kmuon::AnyGroup(muon) : kmuon::AnyGroup(adamw);
     optimizer.add(group, std::to_string(i) + ".weight", layer.weight, layer.weight_gradient);
     optimizer.add(adamw, std::to_string(i) + ".bias", layer.bias, layer.bias_gradient);
-    gradients.insert(gradients.end(), {layer.weight_gradient, layer.bias_gradient});
   }
 
   Outcome outcome{{0}, {network.relative_error(data.validation)}};
@@ -57,8 +54,7 @@ Outcome train(const kmuon::Communicator& comm, const Splits& data, bool uses_muo
     optimizer.settings(muon).lr = optimizer.settings(adamw).lr = rate * warmed_then_decayed;
     network.backward(data.training, step % training_batches * batch_size + share.first,
                      share.length);
-    parallel.average_gradients(gradients, static_cast<double>(share.length));
-    optimizer.step();
+    optimizer.step(kmuon::LocalGradients{static_cast<double>(share.length)});
     if (step % 50 != 0) continue;
     outcome.steps.push_back(step);
     outcome.validation_errors.push_back(network.relative_error(data.validation));

@@ -82,7 +82,8 @@ std::string ranks_to_text(const json& ranks) {
 
 // For each tensor, the ranks of each of its matrices.
 // `first` has the number of each tensor's first problem, and then that of all problems.
-std::vector<json> owners_of(std::span<const Index> first, const detail::DistributedPlan& plan, int world) {
+std::vector<json> owners_of(std::span<const Index> first, const detail::DistributedPlan& plan,
+                            int world) {
   std::vector owners(first.size() - 1, json::array());
   for (const detail::Round& round : plan.rounds) {
     for (const MatrixPlacement& matrix : round.matrices) {
@@ -175,7 +176,7 @@ Result plan(const PlanCall& call) {
              {"a step", concat(plan.rounds.size(), " rounds, ", step.collectives, " collectives, ",
                                step.exchanges, " exchanges")},
              {"traffic", concat(megabytes(step.shard_bytes), " of shards from all ranks, and ",
-                                megabytes(step.gram_bytes), " of Gram matrices from each")},
+                                megabytes(step.gram_bytes), " of Gram matrices from rank 0")},
              {"a rank's memory",
               concat(megabytes(state), " of state, ", megabytes(step.buffer_bytes), " of buckets, ",
                      megabytes(step.workspace_bytes), " of workspace")},
@@ -188,7 +189,8 @@ Result plan(const PlanCall& call) {
   if (call.rank) {
     const auto [messages, sent] = sent_by(*call.rank, problems, plan, settings);
     result.json.update({{"rank", *call.rank}, {"sent_messages", messages}, {"sent_bytes", sent}});
-    result.text += concat("\nrank ", *call.rank, " sends ", sent, " bytes in ", messages, " messages\n");
+    result.text +=
+        concat("\nrank ", *call.rank, " sends ", sent, " bytes in ", messages, " messages\n");
   }
   return result;
 }

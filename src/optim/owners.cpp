@@ -2,8 +2,7 @@
 
 #include <algorithm>
 #include <deque>
-
-#include <kmuon/optim/step_plan.hpp>
+#include <numeric>
 
 namespace kmuon::detail {
 namespace {
@@ -43,10 +42,14 @@ struct Piece {
 
 }  // namespace
 
+bool is_replicated_over_world(const Record& record) {
+  return record.window.partition.kind() == PartitionKind::replicated &&
+         record.sharding.mesh->number == 0;
+}
+
 std::vector<Index> without_owners(const Registry& registry, int world) {
   return parameters_that(registry, [&](const Record& record) {
-    return world > 1 && record.window.partition.kind() == PartitionKind::replicated &&
-           record.sharding.mesh->number == 0 && record.weight.tensor.shape.size() > 0;
+    return world > 1 && is_replicated_over_world(record) && record.weight.tensor.shape.size() > 0;
   });
 }
 
@@ -59,32 +62,39 @@ std::vector<Index> with_owners(const Registry& registry, bool needs_gradient) {
 std::vector<Partition> choose_owners(const Registry& registry, std::span<const Index> parameters,
                                      const PlanSettings& settings) {
   const int world = settings.world;
-  const Problems problems(registry);
-  const auto flops_of = [&](Index parameter) {
-    double flops = 0;
-    for (const Problem& block : std::span(problems.all).subspan(
-             problems.first[parameter], registry.records[parameter].cut.blocks.size()))
-      flops += static_cast<double>(block.matrices) * block.likely_flops(settings.processor);
-    return flops;
-  };
-  double share = 0;
-  for (const Index parameter : parameters) share += flops_of(parameter) / world;
+  Works works;
+  std::vector<std::vector<ShardedProblem>> blocks(parameters.size());
+  std::vector<double> flops(parameters.size());
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    const Record& record = registry.records[parameters[i]];
+    if (record.cut.blocks.empty()) continue;
+    // Not the record's own cut, which follows this rank's layout.
+    const Tensor& weight = record.weight.tensor;
+    add_problems(blocks[i], record.sharding, weight.shape,
+                 cut(contiguous(nullptr, weight.type, weight.shape, Order::row_major), record.form),
+                 weight.type, [&](const Block& block) {
+                   return works.of(*registry.groups[record.group], record.group, block);
+                 });
+    for (const Problem& block : blocks[i])
+      flops[i] += static_cast<double>(block.matrices) * block.likely_flops(settings.processor);
+  }
+  const double share = std::reduce(flops.begin(), flops.end()) / world;
 
   std::vector<Subset> owners(parameters.size(), {0, world});
   std::vector<ShardedProblem> jobs;
   std::vector<Subset*> owners_of_job;
-  for (int next = 0; Subset& own : owners) {
-    const Index parameter = parameters[&own - owners.data()];
-    const Record& record = registry.records[parameter];
+  for (int next = 0; Subset & own : owners) {
+    const Index i = &own - owners.data();
+    const Record& record = registry.records[parameters[i]];
     const Index matrices = record.cut.matrices * std::ssize(record.cut.blocks);
     if (matrices == 0) {  // its work is in proportion to its size
       own.size = static_cast<int>(
           lesser<Index>(world, ceil_div(record.weight.tensor.shape.size(), Chunks::elements)));
       own.first = next + own.size > world ? 0 : next;
       next = own.end();
-    } else if (matrices == 1 || flops_of(parameter) <= share) {
-      const ShardedProblem& first = problems.all[problems.first[parameter]];
-      jobs.push_back(matrices == 1 ? first : as_one_matrix(first, flops_of(parameter)));
+    } else if (matrices == 1 || flops[i] <= share) {
+      const ShardedProblem& first = blocks[i].front();
+      jobs.push_back(matrices == 1 ? first : as_one_matrix(first, flops[i]));
       owners_of_job.push_back(&own);
     }
   }
@@ -95,7 +105,8 @@ std::vector<Partition> choose_owners(const Registry& registry, std::span<const I
   std::vector<Partition> partitions;
   partitions.reserve(owners.size());
   for (std::size_t i = 0; i < owners.size(); ++i)
-    partitions.push_back(lying_on(owners[i], registry.records[parameters[i]].weight.tensor.shape, world));
+    partitions.push_back(
+        lying_on(owners[i], registry.records[parameters[i]].weight.tensor.shape, world));
   return partitions;
 }
 

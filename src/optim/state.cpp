@@ -99,8 +99,8 @@ void OptimizerState::borrow_state(Index i, const std::map<std::string, Borrowed>
             "; expected ", name_of(wanted.type), " ", wanted.shape,
             ", laid out as the weights are");
     registry.check_apart_from_weights(concat("its ", name, " overlaps").c_str(), given);
-    require(!record.callers_gradient() || !overlaps(given, record.callers_gradient()->tensor), "its ", name,
-            " overlaps its gradient");
+    require(!record.callers_gradient() || !overlaps(given, record.callers_gradient()->tensor),
+            "its ", name, " overlaps its gradient");
     for (const auto& [other, lent] : buffers)
       require(other == name || !overlaps(given, lent.tensor), "its ", name, " overlaps its ",
               other);
@@ -122,6 +122,25 @@ void OptimizerState::copy_owned_weights(const Record& record) const {
     device_->cut(record.window, record.replica->weight.tensor, record.weight.tensor);
 }
 
+void OptimizerState::require_reducible() {
+  for (Index i = 0; i < count() && comm.size() > 1; ++i) {
+    const Record& record = registry.records[i];
+    if (record.sharding.replicas() == 1) continue;
+    const auto check = [&](bool holds, const char* otherwise) {
+      require(holds, "parameter ", Quoted{record.name}, otherwise,
+              "; average the gradients, and take a plain step");
+    };
+    if (!is_replicated_over_world(record)) {
+      check(!record.gradient,
+            " has replicas under a sub-communicator or a partition, whose local "
+            "gradients a step cannot reduce");
+      continue;
+    }
+    check(!kept(i).is_borrowed, " has borrowed state, which cannot move to its owners");
+    registry.require_layout(record, state(i).layout);
+  }
+}
+
 void OptimizerState::give_to_owners(std::span<const Index> parameters) {
   std::vector<std::pair<Record, State>> owned;
   together(comm, [&] {
@@ -129,15 +148,13 @@ void OptimizerState::give_to_owners(std::span<const Index> parameters) {
         registry, parameters, {comm.size(), registry.processor(), controls.distribution});
     for (const Index i : parameters) {
       const Record& whole = registry.records[i];
-      require(!kept(i).is_borrowed, "parameter ", Quoted{whole.name},
-              " has borrowed state, which cannot move to its owner; average its gradient, and "
-              "take a plain step");
       const Partition& partition = partitions[owned.size()];
       const auto shard = [&](const char* role, ScalarType type) {
         const Shape shape = partition.shard(comm.place()).shape;
         const Region memory = device_->allocate(concat("kmuon::optim::", role, "::", whole.name),
                                                 shape.size() * size_of(type), false);
-        return Borrowed{contiguous(memory.bytes.data(), type, shape, Order::row_major), memory.owner};
+        return Borrowed{contiguous(memory.bytes.data(), type, shape, Order::row_major),
+                        memory.owner};
       };
       const ScalarType type = whole.weight.tensor.type;
       auto& [record, cut] = owned.emplace_back(

@@ -49,13 +49,36 @@ TEST_CASE("local gradients give the weights that their mean gives, in any layout
     model.check_against(alone, rounding);
   };
   compare({.muon = exact_muon}, 1e-4);
-  compare({.distribution = {Strategy::gram, 30000}, .muon = exact_muon, .order = Order::column_major},
-          1e-4);
+  compare(
+      {.distribution = {Strategy::gram, 30000}, .muon = exact_muon, .order = Order::column_major},
+      1e-4);
   compare({.muon = {.lr = 0.1, .ns = {.precision = Precision::fp64}, .normuon = true},
            .type = ScalarType::fp64},
           1e-11);
   compare({.muon = exact_muon, .type = ScalarType::bf16}, 3e-3);
   compare({.muon = exact_muon, .type = ScalarType::complex64}, 1e-4);
+}
+
+TEST_CASE("ranks whose layouts differ choose the same owners") {
+  const Communicator comm = world();
+  const auto stepped = [](const Communicator& ranks) {
+    Optimizer optimizer(Exec{}, ranks);
+    optimizer.distribution().strategy = Strategy::owner;
+    const auto group = optimizer.add_group(exact_muon);
+    const Order order = ranks.rank() % 2 == 0 ? Order::row_major : Order::column_major;
+    std::vector<Array> arrays;
+    for (const Shape& shape : {Shape{16, 32}, Shape{32, 16}}) {
+      const Array weight(shape, ScalarType::fp32, order), gradient(shape, ScalarType::fp32, order);
+      gradient.set(noise(1, shape.size(), arrays.size()).values);
+      optimizer.add(group, std::to_string(arrays.size()), weight.ref, gradient.ref);
+      arrays.insert(arrays.end(), {weight, gradient});
+    }
+    optimizer.step(LocalGradients{});
+    Kokkos::fence();
+    return arrays;
+  };
+  const std::vector<Array> expected = stepped({}), found = stepped(comm);
+  for (const int i : {0, 2}) CHECK(error(found[i], expected[i]) < 1e-4);
 }
 
 TEST_CASE("state moves to the owners, and through checkpoints between any two worlds") {
@@ -73,6 +96,11 @@ TEST_CASE("state moves to the owners, and through checkpoints between any two wo
   const std::vector<Index> sizes = comm.all_gather(momentum->shape.size());
   CHECK(std::reduce(sizes.begin(), sizes.end()) == 60 * 150);
   model.optimizer.save(folder.path);
+
+  if (w > 1) {
+    CHECK_REFUSED("disagree on the weights of the load",
+                  model.optimizer.load(folder.path, {.weights = comm.rank() == 0}));
+  }
 
   ShardedModel back({}, {.muon = exact_muon}), again(comm, {.muon = exact_muon});
   step_locally(again, w);
@@ -94,8 +122,10 @@ TEST_CASE("one rank's NaN skips the step everywhere, unless that rank has no wei
   of_bias.set({1, is_last ? std::nan("") : 1, 1});
   Optimizer optimizer(Exec{}, comm);
   optimizer.add(optimizer.add_group(Soap{}), "weight", weight.ref, of_weight.ref);
-  const Parameter second = optimizer.add(optimizer.add_group(AdamW{}), "bias", bias.ref, of_bias.ref);
-  CHECK(optimizer.step(LocalGradients{}).reason == "the gradient of \"bias\" has a NaN or an infinity");
+  const Parameter second =
+      optimizer.add(optimizer.add_group(AdamW{}), "bias", bias.ref, of_bias.ref);
+  CHECK(optimizer.step(LocalGradients{}).reason ==
+        "the gradient of \"bias\" has a NaN or an infinity");
   CHECK(weight.values() == std::vector(24, 0.0));
 
   CHECK_REFUSED("add up to 0", optimizer.step(LocalGradients{0}));
@@ -116,6 +146,12 @@ TEST_CASE("one rank's NaN skips the step everywhere, unless that rank has no wei
   const Array momentum({4, 6});
   other.borrow_state(lent, {{"momentum", momentum.ref}}, 0);
   CHECK_REFUSED("has borrowed state", other.step(LocalGradients{}));
+  other.reset_state(lent);
+  other.add(other.add_group(AdamW{}, comm.split(comm.rank())), "apart", bias.ref,
+            of_bias.set({1, 1, 1}).ref);
+  CHECK_REFUSED("has replicas under a sub-communicator", other.step(LocalGradients{}));
+  other.step();
+  CHECK(other.state(lent, "momentum")->shape == Shape{4, 6});  // the refusals moved nothing
 }
 
 TEST_CASE("local gradients take at most 0.7 of the bytes of averaged ones, and allocate nothing" *

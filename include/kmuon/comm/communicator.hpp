@@ -160,6 +160,7 @@ class Communicator {
   }
 
   /// Starts sends out of one view and receives into another. Only their peers take part.
+  /// Over a stream, such as NCCL's, it also waits for them.
   template <class ExecSpace, class From, class To>
   [[nodiscard]] Request exchange(const ExecSpace& exec, const From& from,
                                  const std::vector<Message>& sends, const To& to,

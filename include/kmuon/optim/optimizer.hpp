@@ -209,7 +209,8 @@ class Optimizer {
   }
 
   /// This rank's shard of a buffer, without padding, to read or write between steps; nothing if
-  /// the parameter has no such buffer. It is valid until the state is reset or loaded.
+  /// the parameter has no such buffer. It is valid until the state is reset or loaded, or
+  /// moves to its owners. An owner's shard has one axis, and other ranks' are empty.
   [[nodiscard]] std::optional<TensorRef<typename ExecSpace::memory_space>> state(
       Parameter parameter, const StateName& buffer) {
     const detail::Record& record = record_of(parameter);

@@ -71,6 +71,8 @@ class OptimizerState {
   void prepare_first_steps(bool stepping);
   /// Collective.
   void relocate(std::span<const Relocation> buffers);
+  /// Refuses a step with local gradients before anything moves.
+  void require_reducible();
   /// Collective. From now on only their owners have these replicated parameters' state.
   void give_to_owners(std::span<const Index> parameters);
   /// An owner works on a copy of its part of the caller's weights, which may have changed.

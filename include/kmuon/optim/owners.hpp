@@ -7,7 +7,8 @@
 
 namespace kmuon::detail {
 
-/// Those that are replicated over the whole world, and have no owners yet.
+bool is_replicated_over_world(const Record& record);
+/// Those that are so, and have no owners yet.
 std::vector<Index> without_owners(const Registry& registry, int world);
 /// Those that have owners.
 std::vector<Index> with_owners(const Registry& registry, bool needs_gradient);

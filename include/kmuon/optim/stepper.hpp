@@ -136,6 +136,7 @@ void Stepper<Executor>::reduce_to_owners(double weight) {
     require_non_negative("a rank's weight", weight);
     require_whole();
     registry.validate_settings();
+    require_reducible();
     make_replicas();
   });
   const double share = preflight_.agree_on_share(comm, registry, controls, preparation, weight);
@@ -154,7 +155,7 @@ void Stepper<Executor>::reduce_to_owners(double weight) {
 template <class Executor>
 Metadata Stepper<Executor>::load_everywhere(const std::filesystem::path& folder,
                                             const LoadOptions& options) {
-  if (!takes_local_gradients_ || !options.weights) return load(folder, options);
+  if (!takes_local_gradients_) return load(folder, options);
   std::optional<Replicas<Executor>> all;
   together(comm, [&] {
     const PlanSettings settings{comm.size(), Executor::processor, {}};
@@ -162,6 +163,7 @@ Metadata Stepper<Executor>::load_everywhere(const std::filesystem::path& folder,
     for (const Record& record : registry.records) copy_owned_weights(record);
   });
   Metadata metadata = load(folder, options);
+  if (!options.weights) return metadata;
   const bool was_torn = std::exchange(torn_, true);
   all->gather_weights();
   wait_for(exec);

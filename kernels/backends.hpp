@@ -31,8 +31,8 @@ struct ChosenGemm {
   [[nodiscard]] Index scratch_bytes(const ProductShape& shape, int workers) const;
   void evaluate(const Executor& executor, const Assignment<T>& assignment,
                 GemmScratch& scratch) const;
-  /// Only a part of one matrix, which has a product. That of a symmetric result is whole rows of its
-  /// lower triangle, and is mirrored. A general result has no multiple of the identity.
+  /// Only a part of one matrix, which has a product. That of a symmetric result is whole rows of
+  /// its lower triangle, and is mirrored. A general result has no multiple of the identity.
   void evaluate_part(const Executor& executor, const Assignment<T>& assignment, const Tile& part,
                      GemmScratch& scratch) const;
 

@@ -50,7 +50,8 @@ void evaluate_by_blocks(const Gemm& gemm, const Executor& executor, const Assign
   const Assignment<T> beside = sub_block(assignment, {0, part.row, 0, part.rows, part.row});
   gemm.evaluate(executor, beside, scratch);
   Assignment<T> image{sub_block(assignment.result, 0, part.row, part.row, part.rows)};
-  Term<T>& term = image.sum.terms[image.sum.term_count++] = {1, beside.result.as_const().transposed()};
+  Term<T>& term =
+      image.sum.terms[image.sum.term_count++] = {1, beside.result.as_const().transposed()};
   term.matrix.conjugated = Complex<T>;
   gemm.evaluate(executor, image, scratch);
 }

@@ -195,8 +195,7 @@ struct Gemm {
     const Index across = ceil_div(end - first, columns_per_pack);
     executor.deal("kmuon::cpu::pack", blocks(factor) * across, [&](int, Index task) {
       const Index column = first + task % across * columns_per_pack;
-      kernels->pack(factor, task / across, column,
-                    lesser(column + columns_per_pack, end));
+      kernels->pack(factor, task / across, column, lesser(column + columns_per_pack, end));
     });
   }
 

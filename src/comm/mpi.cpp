@@ -67,16 +67,18 @@ void start_all_reduce(Bytes terms, Numbers results, MPI_Op op, MPI_Comm comm,
   });
 }
 
+// Sends go first. Over TCP, a rank that came late would otherwise let its peer's data start before
+// it asks to send its own, and the answer would queue behind that data: the two would take turns.
 void start_messages(std::span<const Parcel> sends, std::span<const Parcel> receives, int tag,
                     MPI_Comm comm, const MpiOptions& options, Pending& pending) {
-  for (const Parcel& parcel : receives) {
-    in_pieces(parcel.bytes, 1, options, [&](std::byte* data, int count) {
-      KMUON_MPI(MPI_Irecv, data, count, MPI_BYTE, parcel.peer, tag, comm, pending.next());
-    });
-  }
   for (const Parcel& parcel : sends) {
     in_pieces(parcel.bytes, 1, options, [&](std::byte* data, int count) {
       KMUON_MPI(MPI_Isend, data, count, MPI_BYTE, parcel.peer, tag, comm, pending.next());
+    });
+  }
+  for (const Parcel& parcel : receives) {
+    in_pieces(parcel.bytes, 1, options, [&](std::byte* data, int count) {
+      KMUON_MPI(MPI_Irecv, data, count, MPI_BYTE, parcel.peer, tag, comm, pending.next());
     });
   }
 }

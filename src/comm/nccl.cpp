@@ -208,7 +208,7 @@ class NcclTransport::Link : public std::enable_shared_from_this<Link> {
   }
 
   double deadline_seconds_;
-  KMUON_GPU(Event_t) event_{};
+  KMUON_GPU(Event_t) event_ {};
   Phase phase_ = Phase::idle;
   Stage stage_;
   std::vector<Staged> staged_;

@@ -27,10 +27,11 @@ auto Costs::iteration(const MatrixPlacement& matrix) const -> const Iteration& {
   const Index runs = std::ssize(likely.runs);
   // On a 1 × 1 matrix a symmetric product is one flop, and a run has three on the long side.
   const double products = flops(likely, 1, 1) - 3 * static_cast<double>(runs);
-  return known.emplace(Iteration{
-      std::min(matrix.area.rows, matrix.area.columns), runs, products,
-      storage_type(choice.precision, problem.block.is_complex),
-      problem.reads_values() || problem.work->polar->scaling == Scaling::aol || choice.may_deflate});
+  return known.emplace(Iteration{std::min(matrix.area.rows, matrix.area.columns), runs, products,
+                                 storage_type(choice.precision, problem.block.is_complex),
+                                 problem.reads_values() ||
+                                     problem.work->polar->scaling == Scaling::aol ||
+                                     choice.may_deflate});
 }
 
 double Costs::travel_seconds(const MatrixPlacement& matrix, const Area& part, int rank) const {
@@ -78,10 +79,10 @@ double Costs::seconds(const MatrixPlacement& matrix, Subset ranks, Index count) 
   travel = std::max(travel, n * travel_seconds(matrix, placed.part(last), last));
   const Problem& problem = problems_[matrix.problem];
   const Iteration& it = iteration(matrix);
-  const double long_side_flops =
-      3.0 * problem.real_products() * static_cast<double>(it.runs * it.side) *
-          static_cast<double>(part.size()) +
-      problem.function_flops() / ranks.size;
+  const double long_side_flops = 3.0 * problem.real_products() *
+                                     static_cast<double>(it.runs * it.side) *
+                                     static_cast<double>(part.size()) +
+                                 problem.function_flops() / ranks.size;
   const double norms = 2 * hop_seconds(model_, ranks.size, 0, 0);
   return n * long_side_flops / model_.flops_per_second + travel + norms +
          short_side_seconds(matrix, ranks.size, count);

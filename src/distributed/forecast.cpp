@@ -99,7 +99,8 @@ Forecast forecast(std::span<const ShardedProblem> problems, const DistributedPla
   const auto busiest = std::ranges::max_element(loads);
   const double mean = std::reduce(loads.begin(), loads.end()) / settings.world;
   result.seconds = plan.shared_seconds + *busiest;
-  if (result.seconds > 0) result.balance = (plan.shared_seconds - plan.idle_seconds + mean) / result.seconds;
+  if (result.seconds > 0)
+    result.balance = (plan.shared_seconds - plan.idle_seconds + mean) / result.seconds;
   add_memory(result, problems, plan, settings, static_cast<int>(busiest - loads.begin()));
   return result;
 }

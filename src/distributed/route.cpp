@@ -97,8 +97,7 @@ class Router {
   // Whether some of a shard lies in other ranks' parts. If not, they need not be searched.
   [[nodiscard]] bool has_strangers(const MatrixPlacement& matrix, int shard) const {
     const ShardedProblem& problem = problems_[matrix.problem];
-    return problem.held(matrix.part(me_), shard) <
-           problem.held(matrix.area, shard);
+    return problem.held(matrix.part(me_), shard) < problem.held(matrix.area, shard);
   }
 
   static Message put_on_wire(Transfer& transfer, Bundle& bundle, int peer) {

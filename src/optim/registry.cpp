@@ -183,8 +183,9 @@ int Registry::index_of(Parameter parameter) const {
 
 Borrowed Registry::checked_gradient(const Borrowed& gradient, const Record& record) const {
   const Tensor& weight = record.callers_weight().tensor;
-  const Tensor held = (record.replica ? Window{Partition::replicated(weight.shape), {}} : record.window)
-                          .held("its gradient", gradient.tensor);
+  const Tensor held =
+      (record.replica ? Window{Partition::replicated(weight.shape), {}} : record.window)
+          .held("its gradient", gradient.tensor);
   require_same_field("its gradient", held.type, weight.type);
   require(!overlaps(held, weight), "its gradient overlaps its weights");
   check_apart_from_weights("its gradient overlaps", held);

@@ -37,8 +37,8 @@ TEST_CASE("split products give what repeated ones do, with every engine and kind
                   {.strategy = Strategy::gram, .costs = quick_network});
     orthogonalize(Exec{}, comm, rows, split.shard.ref, repeated.ref, options, {},
                   {.strategy = Strategy::gram, .costs = CostModel{1e12, 1e12, 1}});
-    const bool has_same_sums = has_cpu_engine() && options.engine == EngineKind::automatic &&
-                               !detail::is_complex(type);
+    const bool has_same_sums =
+        has_cpu_engine() && options.engine == EngineKind::automatic && !detail::is_complex(type);
     CHECK(error(split.result, repeated) <= (has_same_sums ? 0 : rounding));
     orthogonalize(Exec{}, split.whole.ref, split.whole.ref, options);
     CHECK(error(split.result, split.whole.shard(rows, comm.place())) <= rounding);
@@ -52,7 +52,8 @@ TEST_CASE("split products give what repeated ones do, with every engine and kind
   compare({.precision = Precision::fp32, .variant = own_jordan()}, 1e-3);
   compare({.precision = Precision::fp32, .engine = EngineKind::portable}, 1e-3);
   compare({.precision = Precision::fp16, .engine = EngineKind::portable}, 2e-2);
-  if (detail::obstacle(EngineKind::kokkos_kernels, Precision::fp32, detail::processor_of<Exec>).empty())
+  if (detail::obstacle(EngineKind::kokkos_kernels, Precision::fp32, detail::processor_of<Exec>)
+          .empty())
     compare({.precision = Precision::fp32, .engine = EngineKind::kokkos_kernels}, 1e-3);
 }
 

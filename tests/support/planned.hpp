@@ -11,16 +11,21 @@ struct Planned {
   std::shared_ptr<const detail::Mesh> mesh = detail::Mesh::of_world(settings.world);
   std::vector<detail::ShardedProblem> tensors{};
 
-  explicit Planned(int world, const Distribution& distribution = {}, detail::Processor processor = detail::Processor::cpu)
+  explicit Planned(int world, const Distribution& distribution = {},
+                   detail::Processor processor = detail::Processor::cpu)
       : settings{world, processor, distribution} {}
 
   void add(const Partition& partition, const MatrixForm& form = {},
            Order order = Order::row_major) {
-    const detail::Tensor model = detail::contiguous(nullptr, ScalarType::fp32, partition.shape(), order);
-    add_problems(tensors, {detail::spread_of(partition, settings.world), mesh.get()}, partition.shape(),
-                 detail::cut(model, form), model.type, [&](const detail::Block&) { return work; });
+    const detail::Tensor model =
+        detail::contiguous(nullptr, ScalarType::fp32, partition.shape(), order);
+    add_problems(tensors, {detail::spread_of(partition, settings.world), mesh.get()},
+                 partition.shape(), detail::cut(model, form), model.type,
+                 [&](const detail::Block&) { return work; });
   }
-  [[nodiscard]] detail::DistributedPlan plan() const { return make_distributed_plan(tensors, settings); }
+  [[nodiscard]] detail::DistributedPlan plan() const {
+    return make_distributed_plan(tensors, settings);
+  }
   [[nodiscard]] detail::Forecast outlook() const { return forecast(tensors, plan(), settings); }
 };
 

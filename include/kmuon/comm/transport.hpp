@@ -43,7 +43,8 @@ using Poll = std::function<bool()>;
 /// starts at r·block, and late parts may be short or empty. Parcels between two ranks arrive in
 /// the order in which they were started. One that `reaches_devices` gets device memory as it lies,
 /// but not for its two sums if it has a member `sums_on_devices()` that is false. One
-/// that queues its work on a GPU's stream has a member `stream()`, and gets one operation at a time.
+/// that queues its work on a GPU's stream has a member `stream()`, and gets one operation at a
+/// time.
 template <class T>
 concept Transport = std::move_constructible<T> &&
                     requires(T transport, Numbers numbers, std::span<std::byte> bytes,

@@ -119,7 +119,7 @@ class LeadingPairs {
     engine_.assign(spare(2), v_);
     // Vᵀ·U + Uᵀ·V, as one product.
     short_side_.assign(s, scale * s - symmetric(transposed(spare_.row_range(0, 2 * k)) *
-                                            spare_.row_range(k, 2 * k)));
+                                                spare_.row_range(k, 2 * k)));
   }
 
   /// One more sweep, on X itself, which has none of R's rounding. `top` is scratch for V·X.

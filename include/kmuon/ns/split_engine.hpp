@@ -57,7 +57,7 @@ struct SplitEngine {
 /// The ranks that share a larger batch deal its matrices out, and so split no product.
 KMUON_ANY_EXECUTOR_TEMPLATE(AnyEngine Engine)
 decltype(auto) short_side_engine(const Engine& engine, [[maybe_unused]] Collectives* ranks,
-                       [[maybe_unused]] Index batch = 1) {
+                                 [[maybe_unused]] Index batch = 1) {
   if constexpr (DrivenByHost<decltype(Engine::executor)>) {
     return SplitEngine<Engine>{engine, batch == 1 ? ranks : nullptr};
   } else {

@@ -32,8 +32,8 @@ double shared_norm(const Engine& engine, const Column& column, const A& a) {
 
 /// The 4096th root of ‖R⁴⁰⁹⁶‖, which for any side below 10⁶ is under 0.2% too large. It keeps R.
 template <AnyEngine Engine, AnyMatrix Column>
-double largest_eigenvalue(const Engine& engine, const GramMatrices<Engine>& g,
-                          const Column& column, Collectives* ranks) {
+double largest_eigenvalue(const Engine& engine, const GramMatrices<Engine>& g, const Column& column,
+                          Collectives* ranks) {
   double norm = shared_norm(engine, column, g.r), bound = norm;
   auto power = g.r;
   for (int i = 1; i <= 12 && norm > 0; ++i) {

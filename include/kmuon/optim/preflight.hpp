@@ -50,8 +50,8 @@ class Preflight {
  private:
   /// Ranks that make different calls meet here, and so can say that.
   std::vector<RankSummary> meet(const Communicator& comm, const Registry& registry,
-                            const Controls& controls, const Attempt& preparation,
-                            const char* gradients, const RankSummary& own);
+                                const Controls& controls, const Attempt& preparation,
+                                const char* gradients, const RankSummary& own);
   std::uint64_t fingerprint(const Registry& registry, const Controls& controls);
 
   // What cannot change about a parameter is hashed once.

@@ -69,7 +69,9 @@ struct Record {
   Index clock = 0;
   std::optional<Replica> replica{};
 
-  [[nodiscard]] const Borrowed& callers_weight() const { return replica ? replica->weight : weight; }
+  [[nodiscard]] const Borrowed& callers_weight() const {
+    return replica ? replica->weight : weight;
+  }
   [[nodiscard]] const std::optional<Borrowed>& callers_gradient() const {
     return replica ? replica->gradient : gradient;
   }

@@ -1,7 +1,8 @@
 // NCCL over MPI, as strict as NCCL's user guide allows it to be:
 //
 // - A stream does one thing at a time, and only while it is queried.
-// - A group's calls go on together. A send ends only once it is received, so that whatever relies on
+// - A group's calls go on together. A send ends only once it is received, so that whatever relies
+// on
 //   buffering hangs. Messages between two ranks match in their order, and must have one size.
 // - All ranks make the same collective calls, in the same order.
 // - Buffers are device memory. They overlap only in the documented way of being in place.
@@ -111,8 +112,8 @@ ncclResult_t enqueue(ncclComm_t comm, cudaStream_t stream, Buffer from, Buffer t
       return refuse("a buffer that is not device memory");
   }
   if (from.bytes > to.bytes) std::swap(from, to);
-  const auto *const small = static_cast<const char*>(from.at),
-                    *const large = static_cast<const char*>(to.at);
+  const auto *const small = static_cast<const char*>(from.at), *const large =
+                                                                   static_cast<const char*>(to.at);
   if (from.bytes > 0 && small < large + to.bytes && large < small + from.bytes &&
       small != large + offset)
     return refuse("buffers that overlap, and are not in place");
@@ -307,8 +308,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id,
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
   if (comm->is_aborted) return stand_in::refuse("a communicator that is gone");
-  if (comm->busy_polls > 0 && --comm->busy_polls == 0 && comm->when_settled)
-    std::exchange(comm->when_settled, nullptr)();
+  if (comm->busy_polls > 0) --comm->busy_polls;
+  if (comm->busy_polls == 0 && comm->when_settled) std::exchange(comm->when_settled, nullptr)();
   *state = comm->busy_polls > 0 ? ncclInProgress : comm->error;
   return ncclSuccess;
 }

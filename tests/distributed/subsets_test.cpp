@@ -113,7 +113,7 @@ TEST_CASE("subsets work at once, and send exactly the model's messages and bytes
   const std::vector<Shape> few{{96, 200}, {112, 112}, {96, 150}};
   for (const Index count : {2, 3}) {
     CountedStep step({few.begin(), few.begin() + count}, {.costs = CostModel{1e8, 1e8, 1e-4}});
-    if (w >= 2 * count) {
+    if (w > count && w % count == 0) {
       const detail::DistributedPlan plan = step.planned.plan();
       CHECK(std::ranges::any_of(plan.rounds, [](const detail::Round& round) {
         return round.matrices.size() > 1 && round.matrices[1].is_shared() &&

@@ -76,7 +76,7 @@ json ranks_to_json(detail::Subset ranks, int world) {
 }
 
 std::string ranks_to_text(const json& ranks) {
-  if (ranks.is_array()) return concat(ranks.front(), "-", ranks.back());
+  if (ranks.is_array()) return ranks.front().dump() + "-" + ranks.back().dump();
   return ranks.is_null() ? "all" : ranks.dump();
 }
 

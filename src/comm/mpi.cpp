@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include <kmuon/core/shape.hpp>
 #include <kmuon/kernels/hardware.hpp>
 
 #define KMUON_MPI(function, ...) detail::check_mpi(function(__VA_ARGS__), #function)

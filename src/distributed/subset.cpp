@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <kmuon/core/shape.hpp>
+
 namespace kmuon::detail {
 
 BlockStarts even_blocks(Index count, Index bytes, int members) {

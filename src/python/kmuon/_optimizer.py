@@ -11,8 +11,8 @@ from torch.distributed import ProcessGroup
 from torch.optim.optimizer import ParamsT
 
 from . import _bridge, _groups, _shards
-from ._rules import ADAMW, Group, Rule
-from ._saved import SavedGroup
+from ._resume import Resumable
+from ._rules import ADAMW, Group
 from ._session import Member, Session
 from ._transport import Transport
 
@@ -37,10 +37,8 @@ def _checked_clip(clip: float | None) -> float | None:
     return None if clip is None else float(clip)
 
 
-class Optimizer(torch.optim.Optimizer):
+class Optimizer(Resumable):
     last_step: StepReport | None = None
-    clip: float | None = None
-    _rule: Rule
     _is_built = True
     _fold_given = False
     _process_group: ProcessGroup | None = None
@@ -63,9 +61,6 @@ class Optimizer(torch.optim.Optimizer):
         super().__init__(params, _bridge.plain(defaults))
         self._is_built = True
         _groups.warn_about_overlaps(self.param_groups, 0)
-
-    def _rule_of(self, group: Group) -> Rule:
-        return self._rule if group.get("use_muon", True) else ADAMW
 
     def add_param_group(self, param_group: Group) -> None:
         given = set(param_group) if isinstance(param_group, dict) else set()
@@ -99,22 +94,12 @@ class Optimizer(torch.optim.Optimizer):
         return super().__getstate__() | {"_fold_given": self._fold_given, "clip": self.clip}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # A state_dict of another optimizer, or of an older kmuon, lacks some settings.
-        # Those then stay as they are.
-        for old, new in zip(getattr(self, "param_groups", []), state["param_groups"], strict=False):
-            if "use_muon" not in new or self._rule_of(new) is self._rule_of(old):
-                keys = {*self.defaults, *ADAMW.defaults, *ADAMW.own_defaults, "use_muon"}
-                new.update({key: old[key] for key in keys if key in old and key not in new})
         super().__setstate__(state)
         self._warned_keys = getattr(self, "_warned_keys", set())
         self._forget_sessions()
 
     def state_dict(self) -> dict[str, Any]:
         saved = super().state_dict()
-        saved["param_groups"] = [
-            SavedGroup(_bridge.plain(group), self._rule_of(group).own_defaults)
-            for group in saved["param_groups"]
-        ]
         moving: dict[int, Group] = defaultdict(dict)
         for session in self._sessions:
             for state, key, tensor in session.moving_state():
@@ -123,25 +108,6 @@ class Optimizer(torch.optim.Optimizer):
             if id(state) in moving:
                 saved["state"][number] = state | moving[id(state)]
         return saved
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """PyTorch rounds all state to the type of its weights, so that of masters goes past it."""
-        aside: dict[torch.Tensor, Group] = {}
-
-        def set_aside(_: object, given: dict[str, Any]) -> dict[str, Any]:
-            states = dict(given["state"])
-            for saved, group in zip(given["param_groups"], self.param_groups, strict=False):
-                has_masters = saved.get("master_weights", group.get("master_weights", True))
-                for number, p in zip(saved["params"], group["params"], strict=False):
-                    if has_masters and p.element_size() == 2 and number in states:
-                        aside[p] = dict(states.pop(number))
-            return given | {"state": states}
-
-        with (
-            self.register_load_state_dict_pre_hook(set_aside),
-            self.register_load_state_dict_post_hook(lambda _: self.state.update(aside), True),
-        ):
-            super().load_state_dict(state_dict)
 
     def _forget_sessions(self) -> None:
         self._sessions: list[Session] = []

@@ -117,7 +117,10 @@ void Model::load() {
       if (entry.role && (!entry.steps.empty() || call_.resume || call_.checkpoint)) add(entry);
     }
   });
-  if (checkpoint_) optimizer_.load(*call_.resume, {.settings = false});
+  if (!checkpoint_) return;
+  optimizer_.load(*call_.resume, {.settings = false});
+  // Or the state might be of another save than the settings.
+  together(comm_, [&] { checkpoint_->require_not_replaced(); });
 }
 
 void Model::add(Entry& entry) {

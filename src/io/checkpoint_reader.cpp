@@ -66,12 +66,43 @@ void CheckpointReader::expecting(const std::function<void()>& action) const {
   }
 }
 
+bool CheckpointReader::is_replaced() const {
+  try {
+    return parse_manifest(read_manifest(folder_)).save_id != manifest_.save_id;
+  } catch (const Error&) {
+    return false;  // no save leaves it so
+  }
+}
+
+void CheckpointReader::require_not_replaced() const {
+  require<BadFile>(!is_replaced(), Quoted{folder_.native()},
+                   ": a save has replaced the checkpoint while it was read; try again");
+}
+
+// A file that a save has removed is no damage.
+template <class Open>
+auto CheckpointReader::opening(const Open& open) const {
+  try {
+    return open();
+  } catch (const BadFile&) {
+    require_not_replaced();
+    throw;
+  }
+}
+
 void CheckpointReader::check_files(Place place) {
   for (int rank = place.rank; rank < manifest_.world; rank += place.world) file_of(rank);
 }
 
 const RankFileReader& CheckpointReader::file_of(int rank) {
-  return files_.try_emplace(rank, folder_, manifest_, tensors_, rank).first->second;
+  return opening([&] { return files_.try_emplace(rank, folder_, manifest_, tensors_, rank).first; })
+      ->second;
+}
+
+RankFileReader::Piece CheckpointReader::open_piece(int rank, std::size_t tensor,
+                                                   const std::string& key, Index size) {
+  const RankFileReader& file = file_of(rank);
+  return opening([&] { return RankFileReader::Piece(file, tensor, key, size); });
 }
 
 void CheckpointReader::read(std::size_t tensor, const Spread& spread, int shard,
@@ -93,8 +124,8 @@ void CheckpointReader::read(std::size_t tensor, const Spread& spread, int shard,
     std::optional<RankFileReader::Piece> piece;
     for_common_runs(Holds(stored, source), wanted, size, [&](Index from, Index to, Index count) {
       if (!piece) {
-        piece.emplace(file_of(storing.rank_of(source)), tensor, one.name,
-                      stored.lines * stored.length(source) * element);
+        piece = open_piece(storing.rank_of(source), tensor, one.name,
+                           stored.lines * stored.length(source) * element);
       }
       piece->read(from * element, bytes.subspan(to * element, count * element));
     });
@@ -108,7 +139,7 @@ std::vector<std::byte> CheckpointReader::read_whole(std::size_t tensor) {
     read(tensor, spread_of(Partition::replicated(tensors_[tensor].partition().shape()), 1), 0,
          bytes);
   } else if (!bytes.empty()) {  // its elements may be smaller than a byte
-    RankFileReader::Piece(file_of(0), tensor, whole.name, std::ssize(bytes)).read(0, bytes);
+    open_piece(0, tensor, whole.name, std::ssize(bytes)).read(0, bytes);
   }
   return bytes;
 }

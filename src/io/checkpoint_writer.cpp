@@ -1,5 +1,8 @@
+#include <algorithm>
 #include <cstring>
+#include <optional>
 #include <random>
+#include <set>
 
 #include <kmuon/io/checkpoint.hpp>
 
@@ -7,26 +10,6 @@ namespace kmuon::detail {
 namespace {
 
 namespace fs = std::filesystem;
-
-// Removes the files of one save, or of all others. If one stays behind, the next save tries again.
-void remove_saves(const fs::path& folder, const std::string& save_id, bool others) {
-  std::error_code ignored;
-  for (const SaveFile& file : files_of_saves(folder)) {
-    if ((file.save_id != save_id) == others) fs::remove(file.path, ignored);
-  }
-}
-
-// What killed saves have left would take the room that this one needs.
-void remove_leftovers(const fs::path& folder) {
-  try {
-    remove_saves(
-        folder,
-        fs::exists(folder / "manifest.json") ? CheckpointReader(folder).manifest().save_id : "",
-        true);
-  } catch (const BadFile&) {
-    return;  // without the manifest's id, any of the files may be the checkpoint's
-  }
-}
 
 void sync_folder(const fs::path& folder) {
   Descriptor opened = Descriptor::open_folder(folder);
@@ -44,24 +27,96 @@ void make_folder(const fs::path& folder) {
   sync_folder(folder.parent_path());
 }
 
-// The rename is the moment at which the new checkpoint replaces the old one.
-void put_in_place(const fs::path& folder, const Manifest& manifest, const std::string& text) {
-  for (int rank = 0; rank < manifest.world; ++rank) {
-    const fs::path path = folder / rank_file_name(manifest.save_id, rank);
-    require<BadFile>(fs::exists(path), "rank 0 does not see ", Quoted{path.native()},
-                     "; all ranks must save to one folder of a shared file system");
+// Rank 0's part of a save. A lock may be off, or local to a node, so nothing here relies on one.
+//
+// A save's draft of its manifest is made before its other files, and renaming it is the only way to
+// become the checkpoint. So once a draft is gone, a save that is not the checkpoint never will be,
+// and its files can go. Of a draft's removal and its rename, only one succeeds.
+class Save {
+ public:
+  Save(const fs::path& folder, const Manifest& manifest)
+      : folder_(folder), manifest_(&manifest), lock_(folder) {
+    require<Error>(lock_.state() != Descriptor::Lock::taken_by_another, "cannot save to ",
+                   Quoted{folder.native()}, ": another save is writing there");
   }
-  const fs::path draft = folder / ("manifest-" + manifest.save_id + ".part");
-  Descriptor file = Descriptor::create(draft);
-  file.write(0, std::as_bytes(std::span(text)));
-  file.sync();
-  file.close();
-  sync_folder(folder);  // the rank files' names must be on the disk before the manifest's
-  std::error_code error;
-  fs::rename(draft, folder / "manifest.json", error);
-  require<Error>(!error, "cannot write ", Quoted{(folder / "manifest.json").native()}, ": ",
-                 error.message());
-}
+  Save(const Save&) = delete;
+  Save& operator=(const Save&) = delete;
+  ~Save() {
+    if (!is_committed_) remove_files({manifest_->save_id});
+  }
+
+  // It looks before it makes its own draft, so two saves never end each other.
+  void begin(const std::string& text) {
+    for (const SaveFile& file : files_of_saves(folder_)) earlier_.insert(file.save_id);
+    std::erase_if(earlier_, [this](const std::string& save_id) {
+      std::error_code error;
+      if (fs::exists(draft_of(save_id), error)) fs::remove(draft_of(save_id), error);
+      return bool(error);  // then it may still become the checkpoint
+    });
+    remove_leftovers();
+    Descriptor draft = Descriptor::create(draft_of(manifest_->save_id));
+    draft.write(0, std::as_bytes(std::span(text)));
+    draft.sync();
+    draft.close();
+  }
+
+  void require_draft() const {
+    require<Error>(fs::exists(draft_of(manifest_->save_id)), "cannot save to ",
+                   Quoted{folder_.native()}, ": a later save has taken over the folder");
+  }
+
+  void commit() {
+    for (int rank = 0; rank < manifest_->world; ++rank) {
+      const fs::path path = folder_ / rank_file_name(manifest_->save_id, rank);
+      if (fs::exists(path)) continue;
+      require_draft();
+      throw BadFile(concat("rank 0 does not see ", Quoted{path.native()},
+                           "; all ranks must save to one folder of a shared file system"));
+    }
+    sync_folder(folder_);  // the rank files' names must be on the disk before the manifest's
+    std::error_code error;
+    fs::rename(draft_of(manifest_->save_id), folder_ / "manifest.json", error);
+    if (error) require_draft();
+    require<Error>(!error, "cannot write ", Quoted{(folder_ / "manifest.json").native()}, ": ",
+                   error.message());
+    is_committed_ = true;
+    sync_folder(folder_);
+  }
+
+  // After the commit. A save that began later may be the checkpoint by now, and is not among them.
+  void remove_earlier() const { remove_files(earlier_); }
+
+ private:
+  [[nodiscard]] fs::path draft_of(const std::string& save_id) const {
+    return folder_ / ("manifest-" + save_id + ".part");
+  }
+
+  // What killed saves have left would take the room that this one needs.
+  void remove_leftovers() const {
+    std::set<std::string> leftovers = earlier_;
+    try {
+      if (fs::exists(folder_ / "manifest.json"))
+        leftovers.erase(CheckpointReader(folder_).manifest().save_id);
+    } catch (const BadFile&) {
+      return;  // without the manifest's id, any of the files may be the checkpoint's
+    }
+    remove_files(leftovers);
+  }
+
+  // If one stays behind, the next save tries again.
+  void remove_files(const std::set<std::string>& save_ids) const {
+    std::error_code ignored;
+    for (const SaveFile& file : files_of_saves(folder_)) {
+      if (save_ids.contains(file.save_id)) fs::remove(file.path, ignored);
+    }
+  }
+
+  fs::path folder_;
+  const Manifest* manifest_;
+  FolderLock lock_;
+  std::set<std::string> earlier_;  // the saves that it has found, none of which has a draft left
+  bool is_committed_ = false;
+};
 
 std::span<const std::byte> elements_of(const Shard& shard, std::span<const std::byte> whole,
                                        Index size, std::vector<std::byte>& scratch) {
@@ -99,37 +154,25 @@ void require_fit_for_checkpoint(const fs::path& folder) {
 
 void write_checkpoint(const Communicator& comm, const fs::path& folder, Manifest manifest,
                       const std::function<void(const Manifest&)>& write_files) {
-  const bool leads = comm.rank() == 0;
   std::random_device random;
   manifest.save_id = comm.broadcast(hexadecimal(std::uint64_t{random()} << 32 | random()));
   manifest.has_checksum = true;
-  std::string text;
-  std::optional<FolderLock> locked;  // two saves at once would delete each other's files
+  std::optional<Save> save;
   together(comm, [&] {
-    if (!leads) return;
-    text = manifest_text(manifest);
+    if (comm.rank() != 0) return;
+    const std::string text = manifest_text(manifest);
     require_fit_for_checkpoint(folder);
     make_folder(fs::absolute(folder));
-    const Descriptor::Lock lock = locked.emplace(folder).state();
-    require<Error>(lock != Descriptor::Lock::taken_by_another, "cannot save to ",
-                   Quoted{folder.native()}, ": another save is writing there");
-    if (lock == Descriptor::Lock::held) remove_leftovers(folder);
+    save.emplace(folder, manifest).begin(text);
   });
-  bool replaced = false;
-  try {
-    together(comm, [&] { write_files(manifest); });
-    together(comm, [&] {
-      if (!leads) return;
-      put_in_place(folder, manifest, text);
-      replaced = true;
-      sync_folder(folder);
-    });
-  } catch (const std::exception&) {
-    // Only rank 0 knows whether the new files are the checkpoint by now.
-    if (leads && !replaced) remove_saves(folder, manifest.save_id, false);
-    throw;
-  }
-  if (leads) remove_saves(folder, manifest.save_id, true);
+  const Attempt writing([&] { write_files(manifest); });
+  const std::vector<std::uint64_t> outcomes = comm.all_gather(writing.outcome());
+  together(comm, [&] {
+    // A write also fails if a later save has removed its file, which is then the cause to name.
+    if (save) std::ranges::max(outcomes) == 0 ? save->commit() : save->require_draft();
+  });
+  writing.throw_first_failure(comm, outcomes);
+  if (save) save->remove_earlier();
 }
 
 void reshard(CheckpointReader& source, const Manifest& target, const fs::path& folder,

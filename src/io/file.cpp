@@ -63,8 +63,10 @@ InputFile::InputFile(const fs::path& path) : path_(path) {
          fs::is_directory(status) ? "a directory" : "a pipe or a device",
          "; expected a regular file");
   file_.reset(std::fopen(path.c_str(), "rbe"));
-  expect(file_ != nullptr, last_error());
-  size_ = static_cast<Index>(fs::file_size(path));
+  struct stat opened{};  // by now, the path may lead to another file
+  const bool is_open = file_ != nullptr && fstat(fileno(file_.get()), &opened) == 0;
+  expect(is_open, last_error());
+  size_ = opened.st_size;
 }
 
 void InputFile::read(Index offset, std::span<std::byte> bytes) const {
@@ -168,11 +170,7 @@ bool Descriptor::is_linked() const {
 
 void Descriptor::close() { check_writing(path_, ::close(std::exchange(number_, -1)) == 0); }
 
-FolderLock::FolderLock(const fs::path& folder)
-    : path_(folder / ".kmuon-lock"),
-      folder_(Descriptor::open_folder(folder)),
-      state_(folder_.lock()) {
-  if (state_ == Descriptor::Lock::taken_by_another) return;
+FolderLock::FolderLock(const fs::path& folder) : path_(folder / ".kmuon-lock") {
   // The last holder may have removed the file between the opening and the locking.
   do {
     state_ = file_.emplace(Descriptor::open_or_create(path_)).lock();

@@ -1,6 +1,8 @@
 // Moves an optimizer's tensors to a checkpoint and back.
 #include <kmuon/optim/saved.hpp>
 
+#include <algorithm>
+
 namespace kmuon::detail {
 namespace {
 
@@ -57,6 +59,20 @@ void read(const Device& device, Place in_world, CheckpointReader& reader, std::s
   device.wait();  // until then, `region` keeps what was read
 }
 
+// Collective. Calls `attempt` again if it has failed because a save replaced what it was reading.
+void outlasting_saves(const Communicator& comm, const std::optional<CheckpointReader>& reader,
+                      const std::function<void()>& attempt) {
+  constexpr int most_attempts = 5;  // saves might follow each other faster than loads
+  for (int count = 1;; ++count) {
+    try {
+      return attempt();
+    } catch (const OnEveryRank&) {
+      const int is_replaced = reader && reader->is_replaced() ? 1 : 0;
+      if (count == most_attempts || std::ranges::max(comm.all_gather(is_replaced)) == 0) throw;
+    }
+  }
+}
+
 }  // namespace
 
 void OptimizerState::save(const std::filesystem::path& folder, const SaveOptions& options,
@@ -93,29 +109,36 @@ void OptimizerState::save(const std::filesystem::path& folder, const SaveOptions
   });
 }
 
-Metadata OptimizerState::load(const std::filesystem::path& folder, const LoadOptions& options) {
+Loaded OptimizerState::load(const std::filesystem::path& folder, const LoadOptions& options) {
   std::optional<CheckpointReader> reader;
   Restoration restoration;
-  agree(comm, [&] {
+  const auto open = [&] {
     const Manifest& manifest = reader.emplace(folder).manifest();
     reader->expecting([&] { restoration = match(manifest, registry, controls, options); });
     reader->check_files(comm.place());
+    const std::string others = passed_over(restoration.result);
+    if (comm.rank() == 0 && !others.empty())
+      warn(concat("the load of ", Quoted{folder.native()}, " is partial: ", others));
     Fingerprint fingerprint;
     const FingerprintOf load{fingerprint, "the load"};
     load.add("checkpoint", "save " + manifest.save_id);
     load.add("weights", options.weights);
     load.add("settings", options.settings);
     return fingerprint;
-  });
-
-  std::vector<Incoming> incoming(registry.records.size());
-  together(comm, [&] {
+  };
+  std::vector<Incoming> incoming;
+  const auto read_all = [&] {
+    incoming = std::vector<Incoming>(registry.records.size());
     for (std::size_t t = 0; t < reader->tensors().size(); ++t) {
       const SavedTensor& tensor = reader->tensors()[t];
       const int i = restoration.records[tensor.parameter - reader->manifest().parameters.data()];
       if (i >= 0 && (options.weights || !tensor.is_weight()))
         read(*device_, comm.place(), *reader, t, registry.records[i], incoming[i]);
     }
+  };
+  outlasting_saves(comm, reader, [&] {
+    agree(comm, open);
+    together(comm, read_all);
   });
 
   // Every rank has all that it needs, and nothing below can be refused.
@@ -131,7 +154,7 @@ Metadata OptimizerState::load(const std::filesystem::path& folder, const LoadOpt
     registry.groups[g]->assign(*restoration.groups[g]);
   controls = restoration.controls;
   torn_ = torn_ && std::ranges::count(restoration.saved, nullptr) > 0;
-  return reader->manifest().metadata;
+  return std::move(restoration.result);
 }
 
 }  // namespace kmuon::detail

@@ -68,6 +68,15 @@ void require_state(const SavedParameter& saved, const Record& record, const AnyR
           "its matrices' state is for the outputs of another fold, transposition, axes or repeats");
 }
 
+std::string first_few(const std::vector<std::string>& names) {
+  constexpr std::size_t most = 8;
+  std::vector<std::string> shown;
+  for (const std::string& name : std::span(names).first(std::min(most, names.size())))
+    shown.push_back(concat(Quoted{name}));
+  if (names.size() > most) shown.push_back(concat("and ", names.size() - most, " more"));
+  return joined(shown);
+}
+
 }  // namespace
 
 Manifest manifest_of(const Registry& registry, const Controls& controls,
@@ -97,22 +106,31 @@ Restoration match(const Manifest& manifest, const Registry& registry, const Cont
   Restoration restoration{
       std::vector<const SavedParameter*>(registry.records.size()), {}, {}, controls};
   for (const auto& rule : registry.groups) restoration.groups.push_back(rule->clone());
+  Loaded& result = restoration.result = {manifest.metadata, {}, {}};
   std::unordered_map<std::string_view, int> by_name;
   for (const Record& record : registry.records) by_name.emplace(record.name, by_name.size());
   for (const SavedParameter& saved : manifest.parameters) {
     const auto found = by_name.find(saved.name);
     restoration.records.push_back(found == by_name.end() ? -1 : found->second);
     if (found != by_name.end()) restoration.saved[found->second] = &saved;
-    require(found != by_name.end() || options.partial || saved.is_constant(),
-            "it has the parameter ", Quoted{saved.name}, ", which the optimizer lacks");
+    if (found != by_name.end() || saved.is_constant()) continue;
+    require(options.partial, "it has the parameter ", Quoted{saved.name},
+            ", which the optimizer lacks");
+    result.unexpected.push_back(saved.name);
   }
+  for (std::size_t i = 0; i < registry.records.size(); ++i) {
+    if (restoration.saved[i] != nullptr) continue;
+    require(options.partial, "it lacks the parameter ", Quoted{registry.records[i].name});
+    result.missing.push_back(registry.records[i].name);
+  }
+  const std::string others = passed_over(result);
+  require(result.missing.size() < registry.records.size() || others.empty(),
+          "no parameter's name matches: ", others);
 
   const auto for_matches = [&](const auto& check) {
     for (std::size_t i = 0; i < registry.records.size(); ++i) {
       const Record& record = registry.records[i];
-      const SavedParameter* const saved = restoration.saved[i];
-      require(saved != nullptr || options.partial, "it lacks the parameter ", Quoted{record.name});
-      if (saved != nullptr)
+      if (const SavedParameter* const saved = restoration.saved[i])
         concerning([&] { check(*saved, record); }, "parameter ", Quoted{record.name});
     }
   };
@@ -132,6 +150,15 @@ Restoration match(const Manifest& manifest, const Registry& registry, const Cont
     require_state(saved, record, *restoration.groups[record.group]);
   });
   return restoration;
+}
+
+std::string passed_over(const Loaded& loaded) {
+  std::vector<std::string> sides;
+  if (!loaded.missing.empty())
+    sides.push_back("only the optimizer has " + first_few(loaded.missing));
+  if (!loaded.unexpected.empty())
+    sides.push_back("only the checkpoint has " + first_few(loaded.unexpected));
+  return joined(sides, "; ");
 }
 
 }  // namespace kmuon::detail

@@ -5,6 +5,8 @@ import itertools
 import json
 import os
 import shutil
+import signal
+import subprocess
 
 import numpy as np
 from harness import PRELOADING, ProgramTest, noise
@@ -123,24 +125,52 @@ class Damage(ProgramTest):
         (self.folder / "manifest.json").write_text('{"name": "my web app"}')
         self.refuse("it is not kmuon's", *RESUME, "--checkpoint", ".")
 
-    def test_two_saves_cannot_share_a_folder(self):
-        folder = os.open(self.folder / "ck", os.O_RDONLY)
-        self.addCleanup(os.close, folder)
-        fcntl.flock(folder, fcntl.LOCK_EX)
-        self.refuse("another save is writing there", *RESUME, "--checkpoint", "ck", status=1)
-
-    def test_nor_can_two_on_different_nodes_which_share_only_the_locks_of_files(self):
+    def test_a_save_is_refused_while_another_has_the_lock(self):
         with open(self.folder / "ck/.kmuon-lock", "w") as held:
             fcntl.flock(held, fcntl.LOCK_EX)
             self.refuse("another save is writing there", *RESUME, "--checkpoint", "ck", status=1)
         self.succeed(*RESUME, "--checkpoint", "ck")
         self.assertEqual(len(os.listdir(self.folder / "ck")), 2)
 
+    def paused_save(self, world, call, locks):
+        """It stands still before that one of its calls, or has ended."""
+        env = {"LD_PRELOAD": os.environ["KMUON_FAULTS"], "FAULT": "stop", "FAULT_AT": str(call)}
+        process = subprocess.Popen(
+            [os.environ["KMUON"], "reshard", "good", "ck", "--world", str(world)],
+            cwd=self.folder,
+            env=os.environ | env | PRELOADING | {"LOCKS": locks},
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        self.addCleanup(process.kill)
+        os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        return process
+
+    def overlap(self, first_call, second_call, locks):
+        saves = [self.paused_save(1, first_call, locks), self.paused_save(2, second_call, locks)]
+        errors = []
+        for save in saves:
+            save.send_signal(signal.SIGCONT)
+            errors.append(save.communicate(timeout=300)[1])
+            world = self.succeed("inspect", "ck", "--verify")["world"]
+        self.assertEqual([save.returncode for save in saves], [1 if errors[0] else 0, 0], errors)
+        self.assertRegex(errors[0], "^$|a later save has taken over the folder")
+        return world
+
+    def test_saves_that_overlap_without_locks_leave_a_checkpoint(self):
+        # The first one is at its draft, its data, its rename, and its removal of the old files.
+        for first, second in ((1, 7), (5, 1), (5, 99), (11, 1), (11, 7), (12, 99), (13, 7)):
+            with self.subTest(first=first, second=second):
+                self.assertEqual(self.overlap(first, second, "off" if second > 1 else "local"), 2)
+        self.succeed(*RESUME, "--checkpoint", "ck")
+        self.assertEqual(len(os.listdir(self.folder / "ck")), 2)
+
     def test_killed_saves_do_not_pile_up(self):
-        env = {"LD_PRELOAD": os.environ["KMUON_FAULTS"], "FAULT": "kill", "FAULT_AT": "5"}
-        for _ in range(3):
-            self.call(*RESUME, "--checkpoint", "ck", env=env | PRELOADING)
-            self.assertEqual(len(os.listdir(self.folder / "ck")), 5)  # with the lock's file
+        env = {"LD_PRELOAD": os.environ["KMUON_FAULTS"], "FAULT": "kill", "FAULT_AT": "7"}
+        for locks in ("on", "off", "local"):
+            self.call(*RESUME, "--checkpoint", "ck", env=env | PRELOADING | {"LOCKS": locks})
+            self.assertEqual(len(os.listdir(self.folder / "ck")), 6)  # with the draft and the lock
 
     def test_a_save_touches_only_its_own_files_in_its_own_folder(self):
         self.save("p", {"../../x": noise(2, 2), "/tmp/y": np.arange(2)})
@@ -174,6 +204,7 @@ class Damage(ProgramTest):
                 if fault == "full" and steps[-1] == 1:
                     self.assertIn("No space left on device", result.stderr)
                     self.assertEqual(len(os.listdir(self.folder / "ck")), 3)
+                    continue
                 self.succeed(*RESUME, "--checkpoint", "ck")
                 self.assertEqual(len(os.listdir(self.folder / "ck")), 2)
             # Five pieces, the header, the manifest, four syncs and the rename come first.

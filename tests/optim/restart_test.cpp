@@ -157,6 +157,11 @@ TEST_CASE("a refused load names the cause on every rank, and changes nothing") {
   refused("\"w\": its type is fp32; expected fp64", Seven(comm, AdamW{}, {7, 3}, ScalarType::fp64));
   refused("\"w\": its role is adamw; expected muon", Seven(comm));
   refused("\"w\", which the optimizer lacks", Seven(comm, AdamW{}, {7, 3}, ScalarType::fp32, "v"));
+  refused(
+      "no parameter's name matches: only the optimizer has \"v\"; only the checkpoint has \"w\"",
+      Seven(comm, AdamW{}, {7, 3}, ScalarType::fp32, "v"), {.partial = true});
+  CHECK_FAILS(BadFile, "no parameter's name matches",
+              Optimizer<Exec>(Exec{}, comm).load(folder.path, {.partial = true}));
   refused("\"w\": its buffers are momentum, second_moment in fp32; expected",
           Seven(comm, AdamW{.amsgrad = true}), {.settings = false});
 
@@ -188,10 +193,48 @@ TEST_CASE("a load can leave out the weights, the settings, or parameters") {
   model.optimizer.add(other, "extra", extra.ref);
   const std::vector<double> before = model.weight.values();
   CHECK_FAILS(BadFile, "lacks the parameter \"extra\"", model.optimizer.load(folder.path));
+  const WarningHandler handler = set_warning_handler({});
   model.optimizer.load(folder.path, {.weights = false, .settings = false, .partial = true});
+  set_warning_handler(handler);
   CHECK(model.weight.values() == before);
   CHECK(model.optimizer.steps(model.parameter) == 2);
   CHECK(model.optimizer.settings(Group<Muon>{model.group}).lr == 1e-3);
+}
+
+TEST_CASE("a partial load names what it passes over, and any load outlasts a save") {
+  const Communicator comm = world();
+  const Folder folder(comm);
+  const Array extra({2, 2});
+  Seven saved({}), model(comm);
+  saved.optimizer.add(saved.group, "old", extra.ref);
+  model.optimizer.add(model.group, "new", extra.ref);
+  const auto save = [&] {
+    saved.optimizer.step();
+    saved.optimizer.save(folder.path,
+                         {.metadata = {{"steps", std::to_string(saved.optimizer.steps())}}});
+  };
+  if (comm.rank() == 0) save();
+  comm.barrier();
+
+  // Rank 0 warns after it has read the manifest, and before any rank reads the data.
+  int saves_left = 2;
+  std::string warning;
+  const WarningHandler handler = set_warning_handler([&](const std::string& message) {
+    warning = message;
+    if (saves_left-- > 0) save();
+  });
+  const Loaded loaded = model.optimizer.load(folder.path, {.partial = true});
+  saves_left = 99;
+  CHECK_FAILS(BadFile, "a save has replaced the checkpoint",
+              model.optimizer.load(folder.path, {.partial = true}));
+  set_warning_handler(handler);
+
+  CHECK(loaded.missing == std::vector<std::string>{"new"});
+  CHECK(loaded.unexpected == std::vector<std::string>{"old"});
+  CHECK(warning.ends_with(R"(only the optimizer has "new"; only the checkpoint has "old")") ==
+        (comm.rank() == 0));
+  CHECK(loaded.at("steps") == "4");
+  CHECK(model.optimizer.steps(model.parameter) == 4);
 }
 
 TEST_CASE("a rank reads only the blocks that it needs") {

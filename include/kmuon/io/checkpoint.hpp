@@ -27,11 +27,20 @@ class CheckpointReader {
   void read(std::size_t tensor, const Spread& spread, int shard, std::span<std::byte> bytes);
   [[nodiscard]] std::vector<std::byte> read_whole(std::size_t tensor);
 
+  /// Whether the folder has another checkpoint by now, whose save may have removed this one's
+  /// files.
+  [[nodiscard]] bool is_replaced() const;
+  void require_not_replaced() const;
+
   /// Runs `action`, and turns its InvalidArgument into a BadFile that names the manifest.
   void expecting(const std::function<void()>& action) const;
 
  private:
   const RankFileReader& file_of(int rank);
+  RankFileReader::Piece open_piece(int rank, std::size_t tensor, const std::string& key,
+                                   Index size);
+  template <class Open>
+  auto opening(const Open& open) const;
 
   std::filesystem::path folder_;
   Manifest manifest_;

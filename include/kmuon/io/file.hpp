@@ -70,8 +70,8 @@ class Descriptor {
   int number_;
 };
 
-/// Keeps other saves out of a folder. NFS and Lustre share a file's lock between their nodes, but
-/// not a folder's. The folder is locked too, because earlier releases look only there.
+/// Keeps other saves out of a folder, where locks work. It locks a file there, because NFS and
+/// Lustre share a file's lock between their nodes, but not a folder's.
 class FolderLock {
  public:
   explicit FolderLock(const std::filesystem::path& folder);
@@ -83,7 +83,6 @@ class FolderLock {
 
  private:
   std::filesystem::path path_;
-  Descriptor folder_;
   std::optional<Descriptor> file_;
   Descriptor::Lock state_;
 };

@@ -202,9 +202,9 @@ class Optimizer {
   void save(const std::filesystem::path& folder, const SaveOptions& options = {}) {
     stepper_->save(folder, options);
   }
-  /// Collective. It takes a checkpoint of any world and partition, and returns its metadata. If it
-  /// throws, nothing has changed.
-  Metadata load(const std::filesystem::path& folder, const LoadOptions& options = {}) {
+  /// Collective. It takes a checkpoint of any world and partition. If it throws, nothing has
+  /// changed.
+  Loaded load(const std::filesystem::path& folder, const LoadOptions& options = {}) {
     return stepper_->load_everywhere(folder, options);
   }
 

@@ -42,10 +42,14 @@ struct Restoration {
   std::vector<int> records;                  // by saved parameter; -1 likewise
   std::vector<std::unique_ptr<AnyRule>> groups;
   Controls controls;
+  Loaded result{};
 };
 
 /// Throws InvalidArgument where the checkpoint does not fit.
 Restoration match(const Manifest& manifest, const Registry& registry, const Controls& controls,
                   const LoadOptions& options);
+
+/// The names that only one side has, for a message; empty if there are none.
+std::string passed_over(const Loaded& loaded);
 
 }  // namespace kmuon::detail

@@ -1,6 +1,8 @@
 #include "model_files.hpp"
 
 #include <algorithm>
+#include <map>
+#include <set>
 
 #include <kmuon/io/checkpoint.hpp>
 
@@ -15,8 +17,9 @@ using detail::concat;
 using detail::Quoted;
 using detail::require;
 
-/// The tensors that each file must hold. Shards are numbered, so names give their order.
-using Shards = std::map<fs::path, std::vector<std::string>>;
+/// The tensors that an index takes from each file; without an index, no names and all tensors.
+/// Shards are numbered, so their names give their order.
+using Shards = std::map<fs::path, std::set<std::string>>;
 
 bool is_folder(const fs::path& path) {
   std::error_code ignored;  // opening it as a file names the cause
@@ -55,11 +58,12 @@ Shards read_index(const fs::path& path) {
       const fs::path shard = fs::path(field.as<std::string>()).lexically_normal();
       field.expect(shard.is_relative() && shard.has_filename() && *shard.begin() != "..",
                    "a file in the index's folder");
-      shards[path.parent_path() / shard].push_back(tensor);
+      shards[path.parent_path() / shard].insert(tensor);
     }
   } catch (const InvalidArgument& error) {
     file.expect(false, error.what());
   }
+  file.expect(!shards.empty(), "its \"weight_map\" lists no tensor");
   return shards;
 }
 
@@ -107,19 +111,16 @@ bool is_checkpoint(const fs::path& path) {
 detail::Header read_headers(const fs::path& path) {
   refuse_checkpoint(path);
   detail::Header whole;
-  std::map<std::string, fs::path> homes;
-  for (const auto& [file, expected] : shards_of(path)) {
+  for (const auto& [file, indexed] : shards_of(path)) {
     const detail::SafetensorsReader reader(file);
+    std::set<std::string> lacking = indexed;
     for (const detail::StoredTensor& tensor : reader.header().tensors) {
-      const auto [home, is_new] = homes.try_emplace(tensor.name, file);
-      reader.file().expect(is_new, "tensor ", Quoted{tensor.name}, " is also in ",
-                           Quoted{home->second.native()});
-      whole.tensors.push_back({tensor.name, tensor.dtype, tensor.shape});
+      if (indexed.empty() || lacking.erase(tensor.name) > 0)
+        whole.tensors.push_back({tensor.name, tensor.dtype, tensor.shape});
     }
-    for (const std::string& name : expected) {
-      reader.file().expect(homes.contains(name) && homes[name] == file, "it lacks tensor ",
-                           Quoted{name}, ", which the index puts there");
-    }
+    if (!lacking.empty())
+      reader.file().expect(false, "it lacks tensor ", Quoted{*lacking.begin()},
+                           ", which the index puts there");
     if (auto metadata = reader.header().metadata) {
       if (!whole.metadata) whole.metadata.emplace();
       whole.metadata->merge(*metadata);

@@ -8,7 +8,8 @@ namespace kmuon::cli {
 /// A folder with the files of a save, with kmuon's manifest, or with any and no model.
 bool is_checkpoint(const std::filesystem::path& path);
 
-/// The tensors of a file, a model's folder or its index, as one header without offsets.
+/// The tensors of a file, a model's folder or its index, as one header without offsets. An index
+/// decides which tensors there are, and which file has each.
 detail::Header read_headers(const std::filesystem::path& path);
 
 /// These return `path`. If it is something else that kmuon knows, they throw and say what to use.

@@ -37,6 +37,15 @@ class Models(ProgramTest):
             found = self.succeed("plan", path, "--world", 2)
             self.assertEqual(found | {"planning_seconds": 0}, planned | {"planning_seconds": 0})
 
+    def test_the_index_decides_which_tensors_there_are_and_where(self):
+        first, second = sorted(SHARDS)
+        stale = {"c": noise(2, 2), "unlisted": noise(9, 9)}
+        self.save("cache/0", SHARDS[first] | stale)
+        self.save("cache/1", SHARDS[second] | {"a": noise(3, 3), "unlisted": noise(1)})
+        for command in (["inspect"], ["plan", "--world", 2]):
+            found, expected = (self.succeed(*command, path) for path in ("m", "whole"))
+            self.assertEqual(found | {"planning_seconds": 0}, expected | {"planning_seconds": 0})
+
     def test_a_folder_without_an_index_needs_one_file(self):
         (self.folder / INDEX).unlink()
         self.refuse('name one of "m/model-00001-of-00002.safetensors", "m/', "inspect", "m")
@@ -55,9 +64,8 @@ class Models(ProgramTest):
         ]:
             self.write_index(self.places | change)
             self.refuse(cause, "inspect", "m")
-        self.save("m/twin", {"a": noise(1), "d": noise(1)})
-        self.write_index(self.places | {"d": "twin"})
-        self.refuse('tensor "a" is also in', "plan", "m", "--world", 2)
+        self.write_index({})
+        self.refuse("lists no tensor", "plan", "m", "--world", 2)
         (self.folder / INDEX).write_text("{}")
         self.refuse('"weight_map" is missing', "inspect", INDEX)
 

@@ -20,14 +20,18 @@ endforeach()
 add_custom_target(bench COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run $<TARGET_FILE:kmuon_bench> USES_TERMINAL)
 
 if(kmuon_has_SWEEP)
-  add_library(kmuon_sweep_library STATIC sweep/cases.cpp sweep/inputs.cpp sweep/sweep.cpp
-    sweep/trial.cpp $<TARGET_OBJECTS:kmuon_workloads>)
+  add_library(kmuon_sweep_library STATIC sweep/cases.cpp sweep/inputs.cpp sweep/reporters.cpp
+    sweep/sweep.cpp sweep/trial.cpp $<TARGET_OBJECTS:kmuon_workloads>)
   add_library(kmuon::sweep ALIAS kmuon_sweep_library)
   set_target_properties(kmuon_sweep_library PROPERTIES OUTPUT_NAME kmuon_sweep EXPORT_NAME sweep)
   target_link_libraries(kmuon_sweep_library PUBLIC kmuon
     PRIVATE benchmark::benchmark LAPACK::LAPACK $<BUILD_INTERFACE:CLI11::CLI11>)
-  target_compile_definitions(kmuon_sweep_library PRIVATE KMUON_VERSION="${PROJECT_VERSION}"
-    KMUON_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+  execute_process(COMMAND git describe --always --dirty WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+    OUTPUT_VARIABLE commit OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  string(TOUPPER "${CMAKE_BUILD_TYPE}" build_type)
+  string(STRIP "${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_${build_type}}" flags)
+  configure_file(sweep/build.hpp.in sweep/build.hpp @ONLY)
+  target_include_directories(kmuon_sweep_library PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/sweep)
   kmuon_strict(kmuon_sweep_library)
   add_executable(kmuon_sweep sweep/main.cpp)
   target_link_libraries(kmuon_sweep PRIVATE kmuon::sweep)

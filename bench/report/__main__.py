@@ -1,13 +1,14 @@
 """Turns result files of the sweep, from any machines, into one self-contained HTML page."""
 
 import argparse
+import mimetypes
 import pathlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from html import escape
 
 import plots
-from metrics import pareto_front, portability
+from metrics import comparable, pareto_front, portability
 from results import CONTEXT, BadResults, Machine, Problem, Result, read_machines
 
 HEAD = """<!doctype html>
@@ -65,7 +66,7 @@ def accuracy_section(machines: list[Machine]) -> Iterator[str]:
         yield f"<h3>{escape(machine.name)}</h3>"
         for i, (problem, results) in enumerate(by_problem(machine)):
             yield f"<details{' open' if i == 0 else ''}><summary>{escape(str(problem))}</summary>"
-            yield plots.time_against_accuracy(results, variants)
+            yield plots.as_svg(plots.time_against_accuracy(results, variants))
             yield f"<p>The Pareto front:{results_table(pareto_front(results))}"
             yield f"<details><summary>All results</summary>{results_table(results)}</details>"
             yield "</details>"
@@ -78,15 +79,19 @@ def portability_section(machines: list[Machine]) -> Iterator[str]:
         over the workloads that every machine ran: the same variant, runs, precision, shape, batch
         and input. So fp32 is compared with true fp32 only, and fp64 with fp64. <i>Architectural</i>
         efficiency is the share of the machine's best measured product in that precision, and
-        <i>application</i> efficiency is the speed beside its quickest engine."""
-    if len(machines) == 1:
-        yield "<p>These results are from one machine, so the metric is just its efficiency."
-    rows = [
-        [p.precision, p.engine, p.workloads, f"{p.architectural:.0%}", f"{p.application:.0%}"]
-        for p in portability(machines)
-    ]
+        <i>application</i> efficiency is the speed beside its quickest engine, over the
+        workloads on which engines were compared. Builds on one machine get a table each."""
     heads = ["precision", "engine", "workloads", "architectural", "application"]
-    yield table(heads, rows) if rows else "<p>No workload was run on every machine."
+    for group in comparable(machines):
+        yield f"<h3>{escape('; '.join(machine.name for machine in group))}</h3>"
+        if len(group) == 1:
+            yield "<p>These results are from one machine, so the metric is just its efficiency."
+        rows = [
+            [p.precision, p.engine, p.workloads, f"{p.architectural:.0%}"]
+            + ["–" if p.application is None else f"{p.application:.0%}"]
+            for p in portability(group)
+        ]
+        yield table(heads, rows) if rows else "<p>No workload was run on every machine."
 
 
 def roots_section(machines: list[Machine]) -> Iterator[str]:
@@ -120,16 +125,14 @@ def variants_sections(machines: list[Machine]) -> Iterator[str]:
     yield from accuracy_section(machines)
 
     variants = variants_of(machines)
-    responses = {n: c for m in machines for n, c in m.responses.items() if n in variants}
     yield "<h2>What each schedule does to a singular value</h2>"
-    yield plots.singular_values(
-        {n: responses[n] for n in variants if n in responses}, list(variants)
-    )
+    yield plots.as_svg(plots.singular_values(machines, list(variants)))
 
     variant = variants.most_common(1)[0][0]
     yield f"<h2>Throughput against size</h2><p>For {escape(variant)}."
     ran = {r.case.precision for m in machines for r in m.results if r.case.variant == variant}
-    yield from (plots.throughput(machines, variant, p) for p in plots.MARKERS if p in ran)
+    for precision in filter(ran.__contains__, plots.MARKERS):
+        yield plots.as_svg(plots.throughput(machines, variant, precision))
     yield from portability_section(machines)
 
 
@@ -143,23 +146,38 @@ def page(machines: list[Machine]) -> Iterator[str]:
         yield from roots_section(with_roots)
 
 
+def first_figure(machines: list[Machine], kind: str) -> bytes:
+    for machine in machines:
+        for _, results in by_problem(machine):
+            figure = plots.time_against_accuracy(results, list(variants_of(machines)))
+            return plots.rendered(figure, kind)
+    raise BadResults("there is nothing to plot: the files hold only inverse roots")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev report", description=__doc__)
     parser.add_argument("results", nargs="+", type=pathlib.Path, help="from --benchmark_out")
     parser.add_argument("-o", "--out", type=pathlib.Path, default="report.html")
-    parser.add_argument("--plot", type=pathlib.Path, help="also save the first figure, as SVG")
+    parser.add_argument(
+        "--plot", type=pathlib.Path, help="also save the first figure: FILE.pdf, .svg, .png"
+    )
     options = parser.parse_args()
     for out in filter(None, [options.out, options.plot]):
         if out.resolve() in map(pathlib.Path.resolve, options.results):
             parser.error(f"{out} is one of the result files")
+    if mimetypes.guess_type(options.out)[0] not in (None, "text/html"):
+        parser.error(f"--out {options.out}: the report is HTML; --plot saves a figure")
+    kind = options.plot.suffix[1:].lower() if options.plot else ""
+    if options.plot and kind not in plots.FORMATS:
+        parser.error(
+            f"--plot {options.plot}: expected one of the endings {', '.join(plots.FORMATS)}"
+        )
     try:
         machines = read_machines(options.results)
         text = "\n".join(page(machines))
-        if options.plot and "<svg" not in text:
-            raise BadResults("there is nothing to plot: the files hold only inverse roots")
-        options.out.write_text(text, encoding="utf-8", errors="replace")
         if options.plot:
-            options.plot.write_text(text[text.index("<svg") : text.index("</svg>") + 6], "utf-8")
+            options.plot.write_bytes(first_figure(machines, kind))
+        options.out.write_text(text, encoding="utf-8", errors="replace")
     except (BadResults, OSError) as error:
         parser.exit(2, f"report: {error}\n")
     print(f"wrote {options.out}")

@@ -1,5 +1,6 @@
 """The Pareto front, and Pennycook's performance portability."""
 
+import itertools
 import math
 import statistics
 from collections import defaultdict
@@ -26,12 +27,22 @@ class Portability:
     engine: str
     workloads: int
     architectural: float
-    application: float
+    application: float | None  # none where no other engine was timed beside it
 
 
 def pennycook(efficiencies: list[float]) -> float:
     """The harmonic mean over machines, which is 0 if one of them cannot run the work."""
     return statistics.harmonic_mean(efficiencies) if all(e > 0 for e in efficiencies) else 0
+
+
+def comparable(machines: list[Machine]) -> list[list[Machine]]:
+    """The sets that the metric is taken over: one version of kmuon, and one build a platform."""
+    versions: dict[str, dict[tuple[str, ...], list[Machine]]] = defaultdict(dict)
+    for machine in machines:
+        versions[machine.context["kmuon"]].setdefault(machine.platform, []).append(machine)
+    return [
+        list(one) for builds in versions.values() for one in itertools.product(*builds.values())
+    ]
 
 
 def portability(machines: list[Machine]) -> list[Portability]:
@@ -43,22 +54,27 @@ def portability(machines: list[Machine]) -> list[Portability]:
             case = result.case
             ran[case.precision, case.variant, case.runs, case.problem][i][case.engine] = result
 
-    scores: dict[tuple[str, str], list[tuple[float, float]]] = defaultdict(list)
+    shares: dict[tuple[str, str], list[float]] = defaultdict(list)
+    speeds: dict[tuple[str, str], list[float]] = defaultdict(list)
     has = [{(r.case.precision, r.case.engine) for r in machine.results} for machine in machines]
     for (precision, *_), by_machine in ran.items():
         if precision == "fast" or not all(by_machine):  # `fast` is not one arithmetic everywhere
             continue
         best = [min(engines.values(), key=lambda r: r.seconds) for engines in by_machine]
-        scores[precision, BEST].append((pennycook([r.share_of_peak for r in best]), 1))
+        shares[precision, BEST].append(pennycook([r.share_of_peak for r in best]))
         for engine in set().union(*by_machine):
+            key = precision, engine
             own = [engines[engine] for engines in by_machine if engine in engines]
             if len(own) == len(machines):
-                speeds = [b.seconds / r.seconds for b, r in zip(best, own, strict=True)]
-                shares = [r.share_of_peak for r in own]
-                scores[precision, engine].append((pennycook(shares), pennycook(speeds)))
-            elif not all((precision, engine) in pairs for pairs in has):
-                scores[precision, engine].append((0, 0))
+                shares[key].append(pennycook([r.share_of_peak for r in own]))
+                if any(len(engines) > 1 for engines in by_machine):
+                    ratios = [b.seconds / r.seconds for b, r in zip(best, own, strict=True)]
+                    speeds[key].append(pennycook(ratios))
+            elif not all(key in pairs for pairs in has):
+                shares[key].append(0)
+                speeds[key].append(0)
+    mean = statistics.fmean
     return [
-        Portability(*key, len(pairs), *map(statistics.fmean, zip(*pairs, strict=True)))
-        for key, pairs in sorted(scores.items())
+        Portability(*key, len(values), mean(values), mean(speeds[key]) if speeds[key] else None)
+        for key, values in sorted(shares.items())
     ]

@@ -1,8 +1,9 @@
-"""The report's figures, as SVG."""
+"""The report's figures."""
 
 import io
 import math
 from collections import defaultdict
+from textwrap import fill
 
 import matplotlib
 import numpy as np
@@ -12,6 +13,7 @@ from metrics import pareto_front
 from results import Machine, Result
 
 MARKERS = {"fast": "*", "int16": "o", "bf16": "v", "fp16": "^", "fp32": "s", "fp64": "D"}
+FORMATS = ("svg", "pdf", "eps", "ps", "png", "jpg", "jpeg", "tif", "tiff")
 NEAREST = 0.001  # or the few converged results would squeeze all others into a line
 PALETTE = [matplotlib.colormaps["tab20"](i) for i in [*range(0, 20, 2), *range(1, 20, 2)]]
 
@@ -34,22 +36,27 @@ def logarithmic(axis: matplotlib.axis.Axis) -> None:
     axis.set_minor_formatter(matplotlib.ticker.NullFormatter())
 
 
-def as_svg(figure: Figure) -> str:
+def rendered(figure: Figure, kind: str) -> bytes:
     for axes in figure.axes:
         for axis in (axes.xaxis, axes.yaxis):
             if axis.get_scale() == "log":
                 logarithmic(axis)
-    text = io.StringIO()
-    metadata = dict.fromkeys(["Date", "Creator", "Format", "Type"])
-    figure.savefig(text, format="svg", metadata=metadata)
-    return "<svg" + text.getvalue().partition("<svg")[2]
+    file = io.BytesIO()
+    metadata = dict.fromkeys(["Date", "Creator", "Format", "Type"]) if kind == "svg" else None
+    figure.savefig(file, format=kind, metadata=metadata, dpi=200)
+    return file.getvalue()
+
+
+def as_svg(figure: Figure) -> str:
+    """To put into a page."""
+    return "<svg" + rendered(figure, "svg").decode().partition("<svg")[2]
 
 
 def colour(name: str, names: list[str]) -> str:
     return matplotlib.colors.to_hex(PALETTE[names.index(name) % len(PALETTE)])
 
 
-def time_against_accuracy(results: list[Result], variants: list[str]) -> str:
+def time_against_accuracy(results: list[Result], variants: list[str]) -> Figure:
     figure = Figure(figsize=(10.5, 4.8), layout="constrained")
     left, right = figure.subplots(1, 2, sharex=True)
     left.set(
@@ -82,26 +89,32 @@ def time_against_accuracy(results: list[Result], variants: list[str]) -> str:
     handles += [Line2D([], [], color="grey", marker=MARKERS[p], linestyle="") for p in precisions]
     labels = [*names, *precisions, "Pareto front"]
     figure.legend([*handles, line], labels, loc="outside right center", frameon=False)
-    return as_svg(figure)
+    return figure
 
 
-def singular_values(responses: dict[str, list[float]], variants: list[str]) -> str:
+def singular_values(machines: list[Machine], variants: list[str]) -> Figure:
+    """A variant that differs between machines gets a panel for each of its curves."""
     alike = defaultdict(list)
-    for name, curve in responses.items():
-        alike[tuple(curve)].append(name)
+    for name in variants:
+        curves = {tuple(m.responses[name]): m.name for m in machines if name in m.responses}
+        for curve, machine in curves.items():
+            alike[curve].append(
+                (name, fill(f"{name} on {machine}", 36) if len(curves) > 1 else name)
+            )
     rows = math.ceil(len(alike) / 4)
     figure = Figure(figsize=(10.5, 0.5 + 2 * rows), layout="constrained")
     for i, (values, names) in enumerate(alike.items()):
         axes = figure.add_subplot(rows, 4, i + 1, xscale="log", ylim=(0, 1.4), xlim=(1e-5, 1))
         axes.axhline(1, color="black", linewidth=0.5)
-        axes.plot(np.logspace(-5, 0, len(values)), values, color=colour(names[0], variants))
-        axes.set_title(names[0] + (f" and {len(names) - 1} more" if len(names) > 1 else ""))
+        name, title = names[0]
+        axes.plot(np.logspace(-5, 0, len(values)), values, color=colour(name, variants))
+        axes.set_title(title + (f" and {len(names) - 1} more" if len(names) > 1 else ""))
     figure.supxlabel("singular value after scaling")
     figure.supylabel("after the steps")
-    return as_svg(figure)
+    return figure
 
 
-def throughput(machines: list[Machine], variant: str, precision: str) -> str:
+def throughput(machines: list[Machine], variant: str, precision: str) -> Figure:
     figure = Figure(figsize=(10.5, 3.4), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
     lines: dict[str, list[Result]] = defaultdict(list)
@@ -122,4 +135,4 @@ def throughput(machines: list[Machine], variant: str, precision: str) -> str:
     panels[0].set_ylabel("useful Gflop/s")
     handles = [Line2D([], [], color=colour(name, list(lines))) for name in lines]
     figure.legend(handles, list(lines), loc="outside lower center", ncols=2, frameon=False)
-    return as_svg(figure)
+    return figure

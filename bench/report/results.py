@@ -9,7 +9,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-CONTEXT = ("hardware", "backend", "threads", "compiler", "kokkos")
+PLATFORM = ("hardware", "backend", "threads")
+BUILD = ("kmuon", "commit", "compiler", "flags", "kokkos")
+CONTEXT = (*PLATFORM, *BUILD)
+OPTIONAL = {"commit": "", "flags": ""}  # a stored file may lack them
 COUNTERS = ("flops", "share_of_peak", "error", "polar_distance", "sigma_max", "sigma_min")
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
 ROOT_COUNTERS = ("share_of_peak", "error", "residual")
@@ -65,8 +68,11 @@ class Root:
 
 @dataclass
 class Machine:
+    """One build of kmuon on one platform."""
+
     name: str
     context: dict[str, str]
+    platform: tuple[str, ...]
     files: list[str] = field(default_factory=list)
     responses: dict[str, list[float]] = field(default_factory=dict)
     results: list[Result] = field(default_factory=list)
@@ -101,6 +107,26 @@ def read_document(path: pathlib.Path) -> dict[str, Any]:
     raise BadResults(f"{path}: it is JSON, but not a result file of kmuon's sweep")
 
 
+def name_apart(machines: list[Machine]) -> None:
+    """Adds to a name that several have what tells them apart."""
+    namesakes = defaultdict(list)
+    for machine in machines:
+        namesakes[machine.name].append(machine)
+    for group in namesakes.values():
+        differing = [fact for fact in CONTEXT if len({m.context[fact] for m in group}) > 1]
+        needed: list[str] = []
+        for fact in differing:
+            if count_kinds(group, [*needed, fact]) > count_kinds(group, needed):
+                needed.append(fact)
+        for machine in group if needed else []:
+            facts = (f"{fact} {machine.context[fact] or 'unknown'}" for fact in needed)
+            machine.name += f" ({', '.join(facts)})"
+
+
+def count_kinds(machines: list[Machine], facts: list[str]) -> int:
+    return len({tuple(machine.context[fact] for fact in facts) for machine in machines})
+
+
 def read_machines(paths: list[pathlib.Path]) -> list[Machine]:
     """Files with one context are one machine. A case that it ran again gets the medians."""
     machines: dict[tuple[str, ...], Machine] = {}
@@ -108,14 +134,19 @@ def read_machines(paths: list[pathlib.Path]) -> list[Machine]:
     for path in paths:
         document = read_document(path)
         try:
-            context = {name: str(value) for name, value in document["context"].items()}
+            context = OPTIONAL | {name: str(value) for name, value in document["context"].items()}
             facts = {name: context[name] for name in CONTEXT}
             key = (context["machine"], *facts.values())
-            machine = machines.setdefault(key, Machine(key[0], facts))
+            machine = machines.setdefault(key, Machine(key[0], facts, key[: 1 + len(PLATFORM)]))
             machine.files.append(path.name)
             for name, text in context.items():
                 if name.startswith("response/"):
-                    machine.responses[name.partition("/")[2]] = list(map(float, text.split(",")))
+                    variant, curve = name.partition("/")[2], list(map(float, text.split(",")))
+                    if str(machine.responses.setdefault(variant, curve)) != str(curve):  # NaNs too
+                        raise BadResults(
+                            f"{path}: its variant {variant!r} is not that of an earlier file from "
+                            "the same machine; give one sweep another name, with --machine"
+                        )
             rows = [r for r in document["benchmarks"] if r["run_type"] == "iteration"]
             rows = rows or [r for r in document["benchmarks"] if r["aggregate_name"] == "median"]
             for case, numbers in map(read_row, rows):
@@ -132,8 +163,5 @@ def read_machines(paths: list[pathlib.Path]) -> list[Machine]:
             machines[key].roots.append(Root(case, *medians))
         else:
             machines[key].results.append(Result(case, *medians))
-    names = [machine.name for machine in machines.values()]
-    for i, machine in enumerate(machines.values()):
-        if names.count(machine.name) > 1:
-            machine.name += f" ({names[: i + 1].count(machine.name)})"
+    name_apart(list(machines.values()))
     return list(machines.values())

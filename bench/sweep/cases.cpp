@@ -144,7 +144,7 @@ std::optional<SweepCall> read_call(int argc, char** argv, const std::vector<Swee
       "Unless engines or batches are listed, they vary only for the first variant and root.");
   app.footer(
       "Google Benchmark's flags apply too, such as --benchmark_filter=REGEX,\n"
-      "--benchmark_out=FILE.json, --benchmark_min_time and --benchmark_list_tests.");
+      "--benchmark_out=FILE.json or FILE.csv, --benchmark_min_time and --benchmark_list_tests.");
   const auto list = [&](const char* name, auto& values, const char* meaning) {
     return app.add_option(name, values, meaning)->delimiter(',');
   };

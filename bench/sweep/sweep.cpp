@@ -1,26 +1,31 @@
 #include <kmuon/kernels/hardware.hpp>
 #include <kmuon/sweep.hpp>
 
+#include <cstdlib>
 #include <iostream>
+#include <memory>
+#include <span>
 
 #include "../benchmarks.hpp"
+#include "build.hpp"
+#include "reporters.hpp"
 #include "trial.hpp"
 
 namespace kmuon {
 namespace bench {
 namespace {
 
+Facts facts_of(const SweepCall& call) {
+  return {{"machine", call.machine},           {"hardware", detail::processor_name()},
+          {"backend", Exec::name()},           {"threads", std::to_string(Exec{}.concurrency())},
+          {"kmuon", build::version},           {"commit", build::commit},
+          {"compiler", build::compiler},       {"flags", build::flags},
+          {"kokkos", detail::kokkos_release()}};
+}
+
 void describe(const SweepCall& call) {
-  const std::map<std::string, std::string> context{
-      {"kmuon_sweep", "1"},  // the version of these names and counters
-      {"kmuon", KMUON_VERSION},
-      {"machine", call.machine},
-      {"hardware", detail::processor_name()},
-      {"compiler", KMUON_COMPILER},
-      {"kokkos", detail::kokkos_release()},
-      {"backend", Exec::name()},
-      {"threads", std::to_string(Exec{}.concurrency())}};
-  for (const auto& [key, value] : context) benchmark::AddCustomContext(key, value);
+  benchmark::AddCustomContext("kmuon_sweep", "1");  // the version of these names and counters
+  for (const auto& [key, value] : facts_of(call)) benchmark::AddCustomContext(key, value);
   for (const auto& [name, options] : call.variants) {
     std::vector<double> curve = response(options);
     for (double& value : curve) value = std::round(1e4 * value) / 1e4;
@@ -28,29 +33,29 @@ void describe(const SweepCall& call) {
   }
 }
 
-// Leaves the context's long curves off the terminal.
-struct BriefConsole : benchmark::ConsoleReporter {
-  BriefConsole() : ConsoleReporter(OO_None) {}
+// One of Google Benchmark's flags, which it does not show: the last one, or its variable.
+std::string flag_value(std::span<char*> arguments, const std::string& flag, const char* variable) {
+  const char* value = std::getenv(variable);
+  for (const std::string_view argument : arguments) {
+    if (argument.starts_with(flag + '=')) value = argument.data() + flag.size() + 1;
+  }
+  return value == nullptr ? "" : value;
+}
 
-  bool ReportContext(const Context& context) override {
-    std::stringstream all;
-    SetErrorStream(&all);
-    const bool goes_on = ConsoleReporter::ReportContext(context);
-    SetErrorStream(&std::cerr);
-    for (std::string line; std::getline(all, line);) {
-      if (!line.starts_with("response/")) std::cerr << line << '\n';
-    }
-    return goes_on;
+struct Formats {
+  explicit Formats(std::span<char*> arguments)
+      : shown(flag_value(arguments, "--benchmark_format", "BENCHMARK_FORMAT")),
+        written(flag_value(arguments, "--benchmark_out_format", "BENCHMARK_OUT_FORMAT")) {
+    const std::string file = flag_value(arguments, "--benchmark_out", "BENCHMARK_OUT");
+    detail::require(written.empty() || !file.empty(),
+                    "--benchmark_out_format needs --benchmark_out");
+    if (written.empty() && (file.ends_with(".csv") || file.ends_with(".CSV"))) written = "csv";
   }
 
-  void ReportRuns(const std::vector<Run>& runs) override {
-    std::vector shown = runs;
-    for (Run& run : shown) run.counters["share_of_peak"].flags = {};  // or it gets a "/s"
-    ConsoleReporter::ReportRuns(shown);
-  }
+  std::string shown, written;
 };
 
-void run_cases(const SweepCall& call, bool on_console) {
+void run_cases(const SweepCall& call, const Formats& formats) {
   Trials trials;
   const Index count = std::ssize(call.cases) + std::ssize(call.roots);
   Index added = 0, percent = 0;
@@ -71,8 +76,11 @@ void run_cases(const SweepCall& call, bool on_console) {
              {one.input->rows, one.input->cols});
   for (const RootCase& one : call.roots)
     add_case(detail::concat("root/", one.p), one, one.options, {one.side(), one.side()});
-  BriefConsole console;
-  const bool matched = benchmark::RunSpecifiedBenchmarks(on_console ? &console : nullptr) > 0;
+  std::unique_ptr<benchmark::BenchmarkReporter> shown, written;  // or else Google Benchmark's
+  if (formats.shown.empty()) shown = brief_console();
+  if (formats.shown == "csv") shown = csv_table(facts_of(call));
+  if (formats.written == "csv") written = csv_table(facts_of(call));
+  const bool matched = benchmark::RunSpecifiedBenchmarks(shown.get(), written.get()) > 0;
   benchmark::ClearRegisteredBenchmarks();
   detail::require(matched, "the filter matches no case");
 }
@@ -87,7 +95,7 @@ int sweep(int argc, char** argv, const std::vector<SweepEntry>& entries) try {
   const auto has = [&](std::string_view flag) {
     return std::ranges::any_of(arguments, [&](std::string_view a) { return a.starts_with(flag); });
   };
-  const bool on_console = !has("--benchmark_format=");
+  const bench::Formats formats(arguments);
   int count = static_cast<int>(arguments.size());
   if (has("--help")) {
     std::erase_if(arguments, [](std::string_view a) { return a.starts_with("--benchmark_"); });
@@ -99,7 +107,7 @@ int sweep(int argc, char** argv, const std::vector<SweepEntry>& entries) try {
   const auto call = bench::read_call(count, arguments.data(), entries);
   if (!call) return 0;
   bench::describe(*call);
-  bench::run_cases(*call, on_console);
+  bench::run_cases(*call, formats);
   benchmark::Shutdown();
   return 0;
 } catch (const std::exception& error) {

@@ -1,5 +1,6 @@
 """Runs the example's sweep, which $KMUON names, and the report on its results."""
 
+import csv
 import html.parser
 import importlib.util
 import json
@@ -57,17 +58,34 @@ class Sweep(ProgramTest):
         septic = np.array(results["context"]["response/septic"].split(","), float)[400:]
         self.assertTrue(0.81 < septic.min() and septic.max() < 1.17)
 
-        self.assertEqual(self.report("a.json").returncode, 0)
+        self.assertEqual(self.report("a.json", "--plot", "a.PDF").returncode, 0)
+        self.assertEqual((self.folder / "a.PDF").read_bytes()[:5], b"%PDF-")
         page = Page(self.folder / "report.html")
         self.assertFalse(page.tags & {"script", "link", "img"})
         self.assertIn(HOSTILE, page.texts)
         self.assertIn(HOSTILE + ": portable", page.texts)
 
-    def test_inverse_roots_are_judged_and_reported(self):
-        rows = self.sweep("--shapes 24x48 --roots 2,4 --engines portable --batches 3")["benchmarks"]
-        self.assertEqual([row["name"][:7] for row in rows], ["root/2/", "root/4/"])
-        for row in rows:
-            self.assertTrue(0 < row["error"] < 1e-3 and 0 < row["residual"] < 1e-3, row)
+    def test_variants_and_roots_make_one_csv_table_and_one_report(self):
+        self.save("own", {'=w,"1"': noise(6, 9)})
+        flags = "--matrices own --variants jordan --roots 2,4 --precisions fp32 --engines portable"
+        result = self.call(
+            *f"{flags} --batches 3 --machine =1+1 --benchmark_min_time=0.001".split(),
+            *"--benchmark_format=json --benchmark_out=x.csv --benchmark_out_format=csv".split(),
+        )
+        self.assertEqual(result.returncode, 0, result.stderr)
+        lines = (self.folder / "x.csv").read_text().splitlines()
+        variant, *roots = csv.DictReader(lines, strict=True)
+        self.assertEqual(variant["name"], r"ns/jordan/fp32/portable/6x9/3/own:=w,\"1\"/real_time")
+        self.assertEqual((variant["machine"], variant["time_unit"]), ("'=1+1", "ms"))
+        self.assertEqual((variant["residual"], roots[0]["polar_distance"]), ("", ""))
+        sigma = np.linalg.svd(exact_ns(noise(6, 9)), compute_uv=False)
+        self.assertAlmostEqual(float(variant["sigma_max"]), sigma[0], 3)
+        self.assertEqual([row["name"][:7] for row in roots], ["root/2/", "root/4/"])
+        for row in roots:
+            self.assertTrue(0 < float(row["error"]) < 1e-3 and 0 < float(row["residual"]) < 1e-3)
+
+        results = json.loads(result.stdout)
+        self.write("a.json", results | {"benchmarks": results["benchmarks"][1:]})
         self.assertEqual(self.report("a.json").returncode, 0)
         self.assertIn("Inverse roots", Page(self.folder / "report.html").texts)
 
@@ -80,9 +98,18 @@ class Sweep(ProgramTest):
         vendor = {**first, "real_time": first["real_time"] / 2, "share_of_peak": 0.4}
         vendor["run_name"] = first["run_name"].replace("portable", "cuda")
         self.write("b.json", {**results, "benchmarks": [first, vendor]})
-        self.assertEqual(self.report("a.json", "b.json").returncode, 0)
+        # Other builds on the second machine, of which a stored one has no commit and no flags.
+        stored = {k: v for k, v in results["context"].items() if k not in ("commit", "flags")}
+        self.write("c.json", {"context": stored | {"kmuon": "0.0.9"}, "benchmarks": [first]})
+        slower = {**first, "share_of_peak": 0.1}
+        self.write(
+            "d.json", {"context": results["context"] | {"flags": "-g"}, "benchmarks": [slower]}
+        )
+        self.assertEqual(self.report("a.json", "b.json", "c.json", "d.json").returncode, 0)
         cells = " ".join(Page(self.folder / "report.html").texts)
-        for row in ("cuda 1 0% 0%", "portable 1 30% 67%", "quickest on each 1 48% 100%"):
+        self.assertRegex(cells, r"(?s)other \(kmuon 0.0.9, flags unknown\).*fp32 portable 1 20% –")
+        self.assertRegex(cells, r"(?s); other \(kmuon [0-9.]+, flags -g\).*fp32 portable 1 17% –")
+        for row in ("cuda 1 0% 0%", "portable 1 30% 67%", "quickest on each 1 48% –"):
             self.assertIn("fp32 " + row, cells)
 
         whole = (self.folder / "a.json").read_text()
@@ -97,6 +124,8 @@ class Sweep(ProgramTest):
             refusal = self.report("b.json", "bad.json", "--out", "never.html")
             self.assertEqual(refusal.returncode, 2)
             self.assertRegex(refusal.stderr, f"^report: bad.json: .*{cause}")
+        for flag, cause in (("--plot", "one of the endings svg, pdf"), ("--out", "is HTML")):
+            self.assertIn(cause, self.report("b.json", "--out", "never.html", flag, "a.csv").stderr)
         self.assertFalse((self.folder / "never.html").exists())
 
     def test_bad_calls_are_refused_by_cause(self):
@@ -108,6 +137,7 @@ class Sweep(ProgramTest):
             "--matrices nan": '"w" is not finite',
             "--matrices missing": "missing",
             "--engines x86 --precisions fp16": "none of these engines",
+            "--benchmark_out_format=csv": "needs --benchmark_out",
             "--benchmark_filter=nothing": "matches no case",
         }.items():
             self.refuse(cause, *flags.split())

@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 if(PROJECT_NAME AND NOT CMAKE_CXX_COMPILER_LOADED)
   message(FATAL_ERROR "kmuon links as C++, so add CXX to the languages of your project().")
 endif()
-project(kmuon VERSION 0.1.0 LANGUAGES CXX)
+project(kmuon VERSION 0.2.0 LANGUAGES CXX)
 
 set(KMUON_BACKEND "" CACHE STRING "A backend that Kokkos must have: OPENMP, CUDA, HIP or SYCL")
 option(KMUON_INSTALL "Generate the rules to install and package kmuon" ${PROJECT_IS_TOP_LEVEL})
@@ -81,9 +81,11 @@ target_include_directories(kmuon PUBLIC $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCL
 target_compile_features(kmuon PUBLIC cxx_std_20)
 target_link_libraries(kmuon PUBLIC Kokkos::kokkos PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 target_include_directories(kmuon SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
-set_target_properties(kmuon PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_compile_options(kmuon INTERFACE $<$<COMPILE_LANGUAGE:CXX>:${kmuon_arithmetic_flags}>)
+# Programs compile much of kmuon's headers, so a minor version changes the binary interface.
+set_target_properties(kmuon PROPERTIES POSITION_INDEPENDENT_CODE ON VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 kmuon_strict(kmuon)
+kmuon_prefer_own_code(kmuon)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT CUDA IN_LIST Kokkos_DEVICES)
   # Or it builds each part of an expression in memory, which shows in the time of small matrices.
   target_compile_options(kmuon PRIVATE --param=sra-max-scalarization-size-Ospeed=4096)

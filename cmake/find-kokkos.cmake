@@ -1,15 +1,14 @@
-# A parent project's Kokkos, else one that the user names, else the one that ./dev has built, else
-# the system's. ./dev builds one only where the system's is missing or has no threads.
-set(kmuon_kokkos_hints $ENV{XDG_CACHE_HOME}/kmuon/kokkos $ENV{HOME}/.cache/kmuon/kokkos)
+# A parent project's Kokkos, else one that the user names, else the system's.
 if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
   include(${CMAKE_CURRENT_LIST_DIR}/pip-dependencies.cmake)
 endif()
 if(NOT TARGET Kokkos::kokkos)
-  find_package(Kokkos QUIET HINTS ${kmuon_kokkos_hints})
+  find_package(Kokkos QUIET)
   if(NOT Kokkos_FOUND)
     message(FATAL_ERROR "kmuon needs Kokkos 3.4 or later, and found none. Either install one "
       "(spack install kokkos +openmp +pic cxxstd=20) and name its prefix in Kokkos_ROOT, "
-      "or run ./dev prefix in a checkout of kmuon, which builds one on Debian.")
+      "or run ./dev prefix in a checkout of kmuon, which builds one on Debian and prints the "
+      "prefix to name.")
   endif()
 endif()
 

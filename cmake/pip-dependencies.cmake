@@ -5,7 +5,7 @@ set(python python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR})
 execute_process(OUTPUT_VARIABLE python_headers OUTPUT_STRIP_TRAILING_WHITESPACE
   COMMAND ${Python_EXECUTABLE} -c "import sysconfig; print(sysconfig.get_path('include'))")
 
-find_package(Kokkos QUIET HINTS ${kmuon_kokkos_hints})
+find_package(Kokkos QUIET)
 find_package(nlohmann_json QUIET)
 find_path(XXHASH_INCLUDE_DIR xxhash.h)
 set(packages)

@@ -19,6 +19,12 @@ struct LoadOptions {
   bool partial = false;  ///< pass over parameters that only one side has
 };
 
+/// A checkpoint's metadata, and the parameters that a partial load has passed over.
+struct Loaded : Metadata {
+  std::vector<std::string> missing;     ///< only the optimizer has them
+  std::vector<std::string> unexpected;  ///< only the checkpoint has them
+};
+
 namespace detail {
 
 /// A tensor that a checkpoint carries beside the parameters. Only rank 0 asks for its bytes.
@@ -47,7 +53,7 @@ class OptimizerState {
 
   void save(const std::filesystem::path& folder, const SaveOptions& options,
             std::span<const Constant> constants = {});
-  Metadata load(const std::filesystem::path& folder, const LoadOptions& options);
+  Loaded load(const std::filesystem::path& folder, const LoadOptions& options);
 
   Communicator comm;
   Registry registry;

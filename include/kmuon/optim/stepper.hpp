@@ -24,7 +24,7 @@ class Stepper : public OptimizerState {
 
   StepReport step(std::optional<LocalGradients> local = {});
   /// Collective. Every rank gets the weights that their owners have loaded.
-  Metadata load_everywhere(const std::filesystem::path& folder, const LoadOptions& options);
+  Loaded load_everywhere(const std::filesystem::path& folder, const LoadOptions& options);
   Index workspace_bytes();
 
   ExecSpace exec;
@@ -153,8 +153,8 @@ void Stepper<Executor>::reduce_to_owners(double weight) {
 }
 
 template <class Executor>
-Metadata Stepper<Executor>::load_everywhere(const std::filesystem::path& folder,
-                                            const LoadOptions& options) {
+Loaded Stepper<Executor>::load_everywhere(const std::filesystem::path& folder,
+                                          const LoadOptions& options) {
   if (!takes_local_gradients_) return load(folder, options);
   std::optional<Replicas<Executor>> all;
   together(comm, [&] {
@@ -162,13 +162,13 @@ Metadata Stepper<Executor>::load_everywhere(const std::filesystem::path& folder,
     all.emplace(exec, comm, registry, with_owners(registry, false), settings.bucket_bytes());
     for (const Record& record : registry.records) copy_owned_weights(record);
   });
-  Metadata metadata = load(folder, options);
-  if (!options.weights) return metadata;
+  Loaded loaded = load(folder, options);
+  if (!options.weights) return loaded;
   const bool was_torn = std::exchange(torn_, true);
   all->gather_weights();
   wait_for(exec);
   torn_ = was_torn;
-  return metadata;
+  return loaded;
 }
 
 template <class Executor>

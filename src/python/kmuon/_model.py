@@ -3,33 +3,48 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
+from . import _bridge
+from ._heads import find_heads
+from ._layers import PLAIN, STACKED, TRANSPOSED, Route, routes
 from ._rules import Group
+
+
+class RoutedName(str):
+    """The name of a parameter that `param_groups` has placed. A saved run may overrule that."""
+
+    reason = ""  # why it is AdamW's
 
 
 class ParamGroups(list[Group]):
     def __repr__(self) -> str:
-        lines = []
-        for group in self:
-            # An optimizer parts the names from the parameters.
-            named = group["params"]
-            if "param_names" in group:
-                named = list(zip(group["param_names"], named, strict=True))
-            title = "Muon" if group["use_muon"] else "AdamW"
-            title += ", transposed" if group.get("transposed") else ""
-            title += ", stacked" if group.get("fold") == "stack" else ""
-            count, width = sum(p.numel() for _, p in named), max(len(name) for name, _ in named)
-            lines.append(f"{title}: {len(named)} tensors, {count:,} weights")
-            lines += [f"  {name:{width}}  {' × '.join(map(str, p.shape))}" for name, p in named]
-        return "\n".join(lines)
+        return "\n".join(line for group in self for line in _describe(group))
 
 
-def _heads(model: nn.Module) -> list[nn.Module]:
-    getters = [getattr(module, "get_output_embeddings", None) for module in model.modules()]
-    named = [head for get in getters if get is not None and (head := get()) is not None]
-    linear: list[nn.Module] = [m for m in model.modules() if isinstance(m, nn.Linear)]
-    return named or linear[-1:]
+def _describe(group: Group) -> Iterable[str]:
+    named = group["params"]
+    if "param_names" in group:  # an optimizer parts the names from the parameters
+        named = list(zip(group["param_names"], named, strict=True))
+    title = "Muon" if group["use_muon"] else "AdamW"
+    title += ", transposed" if group.get("transposed") else ""
+    title += ", stacked" if group.get("fold") == "stack" else ""
+    title += f", output axes {group['output_axes']}" if group.get("output_axes") else ""
+    yield f"{title}: {len(named)} tensors, {sum(p.numel() for _, p in named):,} weights"
+    shapes = [" × ".join(map(str, p.shape)) for _, p in named]
+    name_width = max((len(name) for name, _ in named), default=0)
+    shape_width = max(map(len, shapes), default=0)
+    for (name, _), shape in zip(named, shapes, strict=True):
+        reason = getattr(name, "reason", "")
+        yield f"  {name:{name_width}}  {shape:{shape_width}}  {reason}".rstrip()
+
+
+def refuse_flat_shards(params: Iterable[Tensor]) -> None:
+    if any(getattr(p, "_fsdp_flattened", False) for p in params):
+        raise ValueError(
+            "FullyShardedDataParallel flattens the parameters, which hides their matrices; "
+            "shard the model with torch.distributed.fsdp.fully_shard instead"
+        )
 
 
 def param_groups(
@@ -40,30 +55,39 @@ def param_groups(
 ) -> list[Group]:
     """Groups for `Muon` or `SOAP`, of the parameters that require gradients. Print them to check.
 
-    AdamW gets embeddings, the output heads, and tensors that fold into vectors.
+    Muon gets the hidden linear maps. AdamW gets all else, and the printout says why.
 
-    heads: by default, what `get_output_embeddings()` returns, or else the last `nn.Linear`.
+    heads: the modules that make the outputs, in place of those that it would find.
     adamw: keys for AdamW's group, such as its "lr".
     """
-    modules = list(model.modules())
-    outer: list[nn.Module] = [m for m in modules if isinstance(m, nn.Embedding | nn.EmbeddingBag)]
-    outer += _heads(model) if heads is None else heads
-    for_adamw = {p for module in outer for p in module.parameters()}
-    # Hugging Face's Conv1D is a linear layer with the weights [inputs, outputs].
-    transposed = {p for m in modules if type(m).__name__ == "Conv1D" for p in m.parameters()}
-    kernels = {p for m in modules if hasattr(m, "kernel_size") for p in m.parameters()}
+    refuse_flat_shards(model.parameters())
+    found: dict[Tensor, Route] = {}
+    for p, route in routes(model):
+        if p not in found or isinstance(route, str):  # one doubt about a tied weight decides
+            found[p] = route
+    for head in find_heads(model) if heads is None else heads:
+        found |= {p: "a head" for p in head.parameters() if not isinstance(found.get(p), str)}
 
-    hidden: Group = {"params": [], "use_muon": True}
-    flipped: Group = {"params": [], "use_muon": True, "transposed": True}
-    stacked: Group = {"params": [], "use_muon": True, "fold": "stack"}
-    rest: Group = {**(adamw or {}), "params": [], "use_muon": False}
+    # A distributed checkpoint knows a group by its place, so this order is part of its format.
+    forms = [PLAIN, TRANSPOSED, STACKED]
+    members: dict[int, list[tuple[str, Tensor]]] = {}
+    rest: list[tuple[str, Tensor]] = []
     for name, p in model.named_parameters():
-        if p.ndim < 2 or not 1 < p.shape[0] < p.numel() or p in for_adamw:
-            group = rest
-        elif p.ndim == 3 and min(p.shape) > 1 and p not in kernels:  # as a layer's experts are
-            group = stacked
+        if not p.requires_grad:
+            continue
+        routed, route = RoutedName(name), found[p]
+        if isinstance(route, str):
+            routed.reason = route
+            rest.append((routed, p))
         else:
-            group = flipped if p in transposed else hidden
-        if p.requires_grad:
-            group["params"].append((name, p))
-    return ParamGroups(group for group in (hidden, flipped, stacked, rest) if group["params"])
+            forms += [] if route in forms else [route]
+            members.setdefault(forms.index(route), []).append((routed, p))
+
+    groups = ParamGroups(
+        {"params": members[i], "use_muon": True, **forms[i]} for i in sorted(members)
+    )
+    if not groups:
+        _bridge.warn("param_groups found nothing for Muon; print the groups to see why")
+    if rest:
+        groups.append({**(adamw or {}), "params": rest, "use_muon": False})
+    return groups

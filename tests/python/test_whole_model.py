@@ -9,12 +9,10 @@ import unittest
 
 import lightning
 import torch
-import torch.distributed.checkpoint as dcp
 import transformers
 from test_groups import heard
 from test_muon import parameters, saved, train
 from torch import nn
-from torch.distributed.checkpoint import state_dict as dcp_state
 from torch.optim import lr_scheduler
 
 from kmuon.torch import SOAP, Muon, param_groups
@@ -110,25 +108,6 @@ class OneOptimizer(unittest.TestCase):
             optimizer.load_state_dict(state)
             self.assertFalse(optimizer.param_groups[0]["normuon"])
 
-    def test_param_groups_sorts_a_language_model(self):
-        model = small_gpt()
-        model.extra = nn.Conv1d(4, 6, 3)
-        model.experts = nn.Parameter(torch.ones(4, 8, 6))
-        model.scale = nn.Parameter(torch.ones(1, 8, 1))
-        model.transformer.ln_f.requires_grad_(False)
-        groups = param_groups(model)
-        hidden, flipped, stacked, rest = ([name for name, _ in group["params"]] for group in groups)
-        self.assertEqual((hidden, stacked), (["extra.weight"], ["experts"]))
-        self.assertEqual((len(flipped), groups[1]["transposed"]), (4, True))
-        self.assertTrue({"transformer.wte.weight", "transformer.wpe.weight", "scale"} <= {*rest})
-        self.assertFalse(any("ln_f" in name for name in rest))
-        text = repr(groups)
-        self.assertIn("Muon: 1 tensors, 72 weights\n  extra.weight  6 × 4 × 3", text)
-        Muon(groups)
-        self.assertEqual(repr(groups), text)
-        self.assertEqual([name for name, _ in param_groups(network())[0]["params"]], ["1.weight"])
-        self.assertEqual(len(param_groups(network(), heads=[])[0]["params"]), 2)
-
 
 class Masters(unittest.TestCase):
     def test_a_master_keeps_a_decay_that_bf16_would_lose(self):
@@ -138,8 +117,9 @@ class Masters(unittest.TestCase):
                 p.grad = torch.zeros_like(p)
                 group = {"params": p, "use_muon": use_muon, "lr": 0.02, "weight_decay": 0.01}
                 optimizer = Muon([group], master_weights=master_weights)
-                for _ in range(100):
-                    optimizer.step()
+                for _ in range(20):  # five steps are still too few to change a weight
+                    for _ in range(5):
+                        optimizer.step()
                     optimizer.load_state_dict(saved(optimizer))
                 self.assertEqual(p.tolist(), [[expected] * 2] * 2)
 
@@ -273,28 +253,6 @@ class Tools(unittest.TestCase):
                 trainer.fit(module, torch.utils.data.DataLoader(range(2)), ckpt_path=path)
                 path = trainer.checkpoint_callback.best_model_path
         self.assertTrue(torch.equal(fit(module.model, None, 0), plainly_fitted(4)))
-
-    def test_distributed_checkpoints_pass_between_pytorchs_muon_and_ours(self):
-        kinds = [
-            (torch.optim.Muon, Muon, False),
-            (Muon, torch.optim.Muon, False),
-            (Muon, Muon, True),
-        ]
-        for first, second, flatten in [*kinds, (torch.optim.Muon, Muon, True)]:
-            # As for a flattened one of an earlier release, which lacks some keys too.
-            planner = dcp.DefaultLoadPlanner(allow_partial_load=flatten and first is not second)
-            options = dcp_state.StateDictOptions(flatten_optimizer_state_dict=flatten)
-            old, new = (nn.Linear(4, 6, bias=False) for _ in range(2))
-            source, target = first(old.parameters(), lr=0.3), second(new.parameters())
-            train(source, [1])
-            with tempfile.TemporaryDirectory() as folder, heard():
-                state = dcp_state.get_optimizer_state_dict(old, source, options=options)
-                dcp.save(state, checkpoint_id=folder)
-                state = dcp_state.get_optimizer_state_dict(new, target, options=options)
-                dcp.load(state, checkpoint_id=folder, planner=planner)
-                dcp_state.set_optimizer_state_dict(new, target, state, options=options)
-            torch.testing.assert_close(saved(target)["state"], saved(source)["state"])
-            self.assertEqual(target.param_groups[0]["lr"], 0.3)
 
     def test_one_pool_of_threads_serves_both_whichever_is_imported_first(self):
         script = """

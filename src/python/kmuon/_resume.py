@@ -4,9 +4,12 @@ from typing import Any
 
 import torch
 
-from . import _bridge
+from . import _bridge, _mismatch, _regroup
+from ._model import refuse_flat_shards
 from ._rules import ADAMW, Group, Rule
-from ._saved import SavedGroup
+from ._saved import CLIP, SavedGroup, carried, unpacked
+
+_ROUTING_KEYS = ("fold", "transposed", "output_axes", "input_axes")
 
 
 class Resumable(torch.optim.Optimizer):
@@ -16,38 +19,105 @@ class Resumable(torch.optim.Optimizer):
     def _rule_of(self, group: Group) -> Rule:
         return self._rule if group.get("use_muon", True) else ADAMW
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # A state_dict of another optimizer, or of an older kmuon, lacks some settings.
-        # Those then stay as they are.
-        for old, new in zip(getattr(self, "param_groups", []), state["param_groups"], strict=False):
-            if "use_muon" not in new or self._rule_of(new) is self._rule_of(old):
-                keys = {*self.defaults, *ADAMW.defaults, *ADAMW.own_defaults, "use_muon"}
-                new.update({key: old[key] for key in keys if key in old and key not in new})
-        super().__setstate__(state)
+    def add_param_group(self, param_group: Group) -> None:
+        super().add_param_group(param_group)
+        group = self.param_groups.pop()  # until it has passed
+        refuse_flat_shards(group["params"])
+        self.param_groups.append(group)
 
     def state_dict(self) -> dict[str, Any]:
         saved = super().state_dict()
-        saved["param_groups"] = [
-            SavedGroup(_bridge.plain(group), self._rule_of(group).own_defaults)
-            for group in saved["param_groups"]
+        rules = list(map(self._rule_of, saved["param_groups"]))
+        groups = saved["param_groups"] = [
+            SavedGroup(_bridge.plain(group), rule.own_defaults)
+            for group, rule in zip(saved["param_groups"], rules, strict=True)
         ]
+        holder = groups[rules.index(self._rule) if self._rule in rules else 0]
+        holder[CLIP] = _bridge.plain(self.clip)
+        for group, rule in zip(groups, rules, strict=True):
+            # On a GPU, PyTorch's AdamW takes no tensor for a beta. So it gets one only at need.
+            if rule is not ADAMW or group.get("master_weights") or group.get(CLIP) is not None:
+                group.carry_own_settings()
         return saved
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """PyTorch rounds all state to the type of its weights, so that of masters goes past it."""
-        aside: dict[torch.Tensor, Group] = {}
+        """Loads all of it or, if it does not fit, nothing."""
+        former = self.param_groups
+        late: dict[str, Any] = {}
 
-        def set_aside(_: object, given: dict[str, Any]) -> dict[str, Any]:
+        def prepare(_: object, given: dict[str, Any]) -> dict[str, Any]:
+            groups, places = self._fitted(given)
+            clips = [group.pop(CLIP) for group in groups if CLIP in group]
+            late["clip"] = clips[0] if clips else self.clip
             states = dict(given["state"])
-            for saved, group in zip(given["param_groups"], self.param_groups, strict=False):
-                has_masters = saved.get("master_weights", group.get("master_weights", True))
-                for number, p in zip(saved["params"], group["params"], strict=False):
-                    if has_masters and p.element_size() == 2 and number in states:
-                        aside[p] = dict(states.pop(number))
-            return given | {"state": states}
+            late["state"] = _take_state_of_masters(states, groups, places)
+            self.param_groups = late["places"] = places  # PyTorch pairs the groups by position
+            return given | {"state": states, "param_groups": groups}
+
+        def finish(_: object) -> None:
+            self.clip = late["clip"]
+            self.state.update(late["state"])
+            if len(self.param_groups) != len(former):
+                likes = [self._most_like(g, former, g["params"]) for g in self.param_groups]
+                numbers = {id(group): number for number, group in enumerate(former)}
+                _regroup.follow(self, len(former), [numbers.get(id(like), 0) for like in likes])
 
         with (
-            self.register_load_state_dict_pre_hook(set_aside),
-            self.register_load_state_dict_post_hook(lambda _: self.state.update(aside), True),
+            self.register_load_state_dict_pre_hook(prepare),
+            self.register_load_state_dict_post_hook(finish, True),
         ):
-            super().load_state_dict(state_dict)
+            try:
+                super().load_state_dict(state_dict)
+            finally:
+                if self.param_groups is late.get("places"):  # PyTorch has given up
+                    self.param_groups = former
+
+    def _fitted(self, given: dict[str, Any]) -> tuple[list[Group], list[Group]]:
+        """The saved groups with all their settings, and the parameters that each is for."""
+        own, states = self.param_groups, given["state"]
+        in_place = _mismatch.are_own(states, self.state)
+        if in_place:
+            _mismatch.refuse_passed_over(given["param_groups"], own)
+        saved, places = _regroup.by_name(given["param_groups"], own)
+        _mismatch.refuse_other_sizes(saved, places)
+        groups = list(map(unpacked, saved))
+        # Of a checkpoint that was cut to this optimizer's groups, only their state has been read.
+        is_whole = places is not own and all(map(_regroup.is_intact, given["param_groups"]))
+        _mismatch.refuse_other_rules(groups, places, own, self._rule.role, is_whole)
+
+        for number, (stored, group, place) in enumerate(zip(saved, groups, places, strict=True)):
+            like = self._most_like(group, [place] if places is own else own, place["params"])
+            if places is not own:
+                del group["param_names"]  # the optimizer's own stay, and so stay routed
+                defaults = self._rule_of(like).own_defaults  # which the saved group may not list
+                group |= {k: defaults[k] for k in _ROUTING_KEYS if k in defaults and k not in group}
+            self._inherit(group, like, in_place and carried(stored) is None)
+            _mismatch.refuse_other_state(number, group, like, states, place["params"])
+        return groups, places
+
+    def _most_like(self, saved: Group, own: list[Group], params: list[torch.Tensor]) -> Group:
+        """The group of the same rule that has most of these parameters, or else a new one."""
+        role, wanted = _mismatch.role_of(saved), set(params)
+        if same := [group for group in own if self._rule_of(group).role == role]:
+            return max(same, key=lambda group: len(wanted.intersection(group["params"])))
+        if role != ADAMW.role:
+            return self.defaults
+        master_weights = self.defaults.get("master_weights", True)
+        return ADAMW.defaults | {"use_muon": False, "master_weights": master_weights}
+
+    def _inherit(self, saved: Group, own: Group, may_be_pytorchs: bool) -> None:
+        """Settings that a state_dict lacks, as PyTorch's and older ones do, stay as they are."""
+        keys = {*self.defaults, *ADAMW.defaults, *ADAMW.own_defaults, "use_muon"}
+        saved.update({key: own[key] for key in own if key in keys and key not in saved})
+
+
+def _take_state_of_masters(
+    states: dict[Any, Group], saved: list[Group], own: list[Group]
+) -> dict[torch.Tensor, Group]:
+    """PyTorch rounds all state to the type of its weights, so that of masters goes past it."""
+    return {
+        p: dict(states.pop(key))
+        for group, place in zip(saved, own, strict=True)
+        for key, p in zip(group["params"], place["params"], strict=True)
+        if group.get("master_weights", True) and p.element_size() == 2 and key in states
+    }

@@ -8,12 +8,14 @@ from torch.distributed import ProcessGroup
 from torch.optim.optimizer import ParamsT
 
 from . import _bridge
+from ._mismatch import predates_adamw
 from ._model import param_groups
 from ._optimizer import FLATTEN, Optimizer, StepReport
+from ._regroup import load_groups
 from ._rules import JORDAN, MUON, Group
 from ._soap import SOAP
 
-__all__ = ["SOAP", "Muon", "StepReport", "param_groups"]
+__all__ = ["SOAP", "Muon", "StepReport", "load_groups", "param_groups"]
 
 
 class _UnlessScheduled(int):
@@ -118,15 +120,18 @@ class Muon(Optimizer):
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_steps_given": self._steps_given}
 
+    def _inherit(self, saved: Group, own: Group, may_be_pytorchs: bool) -> None:
+        setters = MUON.step_setters(own) if self._rule_of(own) is MUON else set()
+        # A partial load of PyTorch's checkpoint leaves the settings, but brings its five steps.
+        are_left = may_be_pytorchs and all(saved.get(key) == own[key] for key in setters)
+        # Where a state_dict lacks the settings that chose the steps, the steps stay too.
+        if setters - saved.keys() or (setters and are_left and saved.get("ns_steps") == 5):
+            saved.update(ns_steps=own["ns_steps"], ns_coefficients=own["ns_coefficients"])
+        super()._inherit(saved, own, may_be_pytorchs)
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        olds = getattr(self, "param_groups", [])
-        for old, new in zip(olds, state["param_groups"], strict=False):
-            # Where a state_dict lacks the settings that chose the steps, the steps stay too.
-            if self._rule_of(old) is MUON and MUON.step_setters(old) - set(dict.keys(new)):
-                new.update(ns_steps=old["ns_steps"], ns_coefficients=old["ns_coefficients"])
-        for new in state["param_groups"]:
-            if "use_muon" in new and "ns_steps" in new and "maximize" not in new:
-                new["use_muon"] = True  # an earlier release took no notice of it
+        for group in filter(predates_adamw, state["param_groups"]):
+            group["use_muon"] = True
         super().__setstate__(state)
         for group in (self.defaults, *self.param_groups):
             if self._rule_of(group) is MUON:

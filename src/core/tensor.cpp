@@ -128,6 +128,7 @@ bool overlaps(const Tensor& a, const Tensor& b) {
 
 bool coincides(const Tensor& a, const Tensor& b) {
   if (a.data != b.data || a.type != b.type || a.shape != b.shape) return false;
+  if (a.shape.size() == 0) return true;  // whatever its strides, on which libraries differ
   for (int axis = 0; axis < a.shape.rank(); ++axis) {
     if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
   }

@@ -10,30 +10,26 @@
 namespace kmuon::python {
 namespace {
 
-// Addresses are only compared, so these may be on any device.
-using Placed = std::tuple<std::uintptr_t, int, std::vector<Index>, std::vector<Index>>;
-
-/// Pairs each tensor that overlaps an earlier one with the first of those.
-std::vector<std::tuple<int, int>> overlapping(const std::vector<Placed>& all) {
-  std::vector<detail::Tensor> tensors;
-  detail::OverlapIndex index;
-  std::vector<std::tuple<int, int>> pairs;
-  for (const auto& [address, element, extents, strides] : all) {
-    const int number = static_cast<int>(tensors.size());
-    detail::Tensor& tensor = tensors.emplace_back(detail::Tensor{
+/// Tensors on one device, numbered from 0. Addresses are only compared, so it may be any device.
+class Overlaps {
+ public:
+  /// Returns the first earlier tensor that the new one overlaps.
+  std::optional<int> add(std::uintptr_t address, int element, const std::vector<Index>& extents,
+                         const std::vector<Index>& strides) {
+    detail::Tensor& tensor = tensors_.emplace_back(detail::Tensor{
         std::bit_cast<void*>(address), type_of_size(element), Shape(std::span(extents))});
     std::copy_n(strides.begin(), extents.size(), tensor.strides.begin());
-    const std::vector<int> near = index.candidates(tensor);
-    const auto first =
-        std::ranges::find_if(near, [&](int i) { return overlaps(tensor, tensors[i]); });
-    if (first == near.end()) {
-      index.insert(tensor, number);
-    } else {
-      pairs.emplace_back(number, *first);
+    for (const int i : index_.candidates(tensor)) {
+      if (overlaps(tensor, tensors_[i])) return i;
     }
+    index_.insert(tensor, static_cast<int>(tensors_.size()) - 1);
+    return std::nullopt;
   }
-  return pairs;
-}
+
+ private:
+  std::vector<detail::Tensor> tensors_;
+  detail::OverlapIndex index_;
+};
 
 /// A built-in rule, with settings from JSON.
 std::unique_ptr<detail::AnyRule> rule_from(const std::string& role, const std::string& settings) {
@@ -117,19 +113,22 @@ void bind(nb::module_& core) {
     detail::cut(detail::contiguous(nullptr, {}, shape, {}), form_of(form));
     return detail::doubt_about_fold(shape, form_of(form));
   });
-  core.def("overlapping", overlapping);
+  core.def("before_fork", Turn::before_fork);
+  core.def("after_fork", Turn::after_fork);
   core.def("setting_names", [] {
     std::vector<std::string_view> names = detail::setting_names<Muon>();
     std::ranges::copy(detail::setting_names<AdamW>(), std::back_inserter(names));
     return std::vector<std::string>(names.begin(), names.end());
   });
+  nb::class_<Overlaps>(core, "Overlaps").def(nb::init<>()).def("add", &Overlaps::add);
   nb::class_<Stepper>(core, "Stepper")
       .def(nb::init<Context, nb::object>(), nb::arg(), nb::arg().none())
       .def("add_group", &Stepper::add_group, nb::arg(), nb::arg().none())
       .def("configure", &Stepper::configure)
       .def("add", &Stepper::add)
       .def("held_state", &Stepper::held_state)
-      .def("step", &Stepper::step, nb::arg(), nb::arg(), nb::arg().none());
+      .def("set_gradients", &Stepper::set_gradients)
+      .def("step", &Stepper::step, nb::arg().none());
 }
 
 }  // namespace

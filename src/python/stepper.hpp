@@ -1,4 +1,4 @@
-// An optimizer over PyTorch's tensors. The caller keeps the weights and the state alive.
+// An optimizer over PyTorch's tensors. The caller keeps them alive.
 #pragma once
 
 #include "../runtime/by_name.hpp"
@@ -74,13 +74,9 @@ class Stepper {
     });
   }
 
-  /// Returns why the step was skipped, if it was, and the gradients' norm. On a GPU, the update is
-  /// queued on the stream.
-  std::tuple<std::string, double> step(const std::vector<bool>& has_gradient,
-                                       const std::vector<Array>& gradients,
-                                       std::optional<double> clip) {
-    const Turn turn(context_);
-    return core_->visit([&](auto& optimizer, const auto& exec) {
+  /// Not collective, so that the ranks can hear of a refusal before any of them steps.
+  void set_gradients(const std::vector<bool>& has_gradient, const std::vector<Array>& gradients) {
+    core_->visit([&](auto& optimizer, const auto& exec) {
       gradients_.resize(parameters_.size());
       for (std::size_t i = 0, next = 0; i < parameters_.size(); ++i) {
         if (!has_gradient.at(i)) {
@@ -93,6 +89,14 @@ class Stepper {
         optimizer.set_gradient(parameters_[i], detail::ref_for(exec, gradient));
         gradients_[i] = gradient;
       }
+    });
+  }
+
+  /// Returns why the step was skipped, if it was, and the gradients' norm. On a GPU, the update is
+  /// queued on the stream.
+  std::tuple<std::string, double> step(std::optional<double> clip) {
+    const Turn turn(context_);
+    return core_->visit([&](auto& optimizer, const auto&) {
       optimizer.clip(clip);
       const StepReport report = optimizer.step();
       return std::tuple(report.reason, report.gradient_norm);

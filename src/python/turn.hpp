@@ -37,6 +37,13 @@ class Turn {
   }
   static int gpu() { return gpu_; }
 
+  /// A fork waits for its turn too, so that the child inherits no lock of kmuon's or of Kokkos's.
+  static void before_fork() {
+    const nb::gil_scoped_release released;  // a step may need it, for its transport
+    mutex_.lock();
+  }
+  static void after_fork() { mutex_.unlock(); }
+
  private:
   // Python may leave arrays and threads alive at exit, so Kokkos ends only where it must.
   static void start(int threads, int gpu) {

@@ -1,18 +1,26 @@
-"""usage: torchrun on_ranks.py FOLDER
+"""usage: torchrun on_ranks.py [CLASS...] FOLDER
 
 Each rank holds its shards against one process that has the whole tensors. Checkpoints go into
 FOLDER, and those that other numbers of ranks have left there are loaded.
 """
 
+import contextlib
 import copy
+import functools
 import pathlib
+import runpy
+import signal
 import sys
+import time
 import unittest
+import warnings
+from unittest import mock
 
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from torch import nn
+from torch.distributed.algorithms.join import Join
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -23,7 +31,8 @@ from kmuon.torch import SOAP, Muon, param_groups
 
 FOLDER = pathlib.Path(sys.argv.pop())
 dist.init_process_group("cpu:gloo")
-WORLD = dist.get_world_size()
+RANK, WORLD = dist.get_rank(), dist.get_world_size()
+SHARED = {"process_group": dist.group.WORLD}
 MESH = init_device_mesh("cpu", (WORLD,))
 
 OPTIMIZERS = {
@@ -68,6 +77,7 @@ def optimizer_of(name, model, **more):
     return OPTIMIZERS[name](param_groups(model, heads=[]), **more)
 
 
+@functools.cache
 def alone(name, steps, dtype=torch.float64, **more):
     model = network(dtype)
     return step(model, optimizer_of(name, model, **more), range(steps))
@@ -89,7 +99,7 @@ def hybrid(*shape):
 def layouts():
     yield sharded(), {}
     yield tensor_parallel(), {}
-    yield nn.parallel.DistributedDataParallel(network()), {"process_group": dist.group.WORLD}
+    yield nn.parallel.DistributedDataParallel(network()), SHARED
     yield (hybrid(2, 2) if WORLD == 4 else hybrid(WORLD, 1)), {}
 
 
@@ -105,18 +115,6 @@ class Shards(unittest.TestCase):
                     step(model, optimizer_of(name, model, **more), range(5)), alone(name, 5)
                 )
 
-    def test_real_backward_passes_see_each_update(self):
-        ends = []
-        for model, more in [(network(), {}), *layouts()]:
-            optimizer = optimizer_of("muon", model, **more)
-            for seed in range(3):
-                torch.manual_seed(seed)
-                optimizer.zero_grad()
-                model(torch.randn(9, 12, dtype=torch.float64)).square().mean().backward()
-                optimizer.step()
-            ends.append(weights(model))
-            assert_same(ends[-1], ends[0])
-
     def test_one_row_and_one_wide_matrix(self):
         for shape, cut in [((1, 6), Shard(0)), ((5, 4), Shard(0)), ((96, 4000), Shard(1))]:
             ends = []
@@ -129,6 +127,53 @@ class Shards(unittest.TestCase):
                 ends.append(whole(p))
             assert_same(*ends)
             self.assertGreater(ends[0].norm(), 0.5)
+
+    def test_shards_and_parameters_without_elements(self):
+        shapes = [((4, 1), 1), ((1, 4), 0), ((4, 0), 0), ((0, 4), 1), ((2, 3, 1), 2)]
+        for name, more in [*((name, {}) for name in OPTIMIZERS), ("muon", {"use_muon": False})]:
+            ends = []
+            for is_sharded in (True, False):
+                model = nn.ParameterList()
+                for shape, axis in shapes:
+                    p = torch.ones(shape, dtype=torch.float64)
+                    model.append(distribute_tensor(p, MESH, [Shard(axis)]) if is_sharded else p)
+                optimizer = OPTIMIZERS[name]([{"params": model.parameters(), **more}])
+                step(model, optimizer, range(2))
+                optimizer.load_state_dict(optimizer.state_dict())
+                ends.append(step(model, optimizer, [2]))
+            assert_same(*ends)
+            self.assertTrue((ends[0][0] != 1).all())
+
+    def test_checkpoints_load_on_other_numbers_of_ranks(self):
+        for name in OPTIMIZERS:
+            model = sharded()
+            optimizer = optimizer_of(name, model)
+            step(model, optimizer, range(2))
+            state = dict(enumerate(get_state_dict(model, optimizer)))
+            dcp.save(state, checkpoint_id=FOLDER / f"{name}-{WORLD}")
+            for folder in sorted(FOLDER.glob(f"{name}-*")):
+                model = sharded()
+                optimizer = optimizer_of(name, model)
+                state = dict(enumerate(get_state_dict(model, optimizer)))
+                dcp.load(state, checkpoint_id=folder)
+                set_state_dict(
+                    model, optimizer, model_state_dict=state[0], optim_state_dict=state[1]
+                )
+                assert_same(step(model, optimizer, range(2, 5)), alone(name, 5))
+
+
+class Steps(unittest.TestCase):
+    def test_real_backward_passes_see_each_update(self):
+        ends = []
+        for model, more in [(network(), {}), *layouts()]:
+            optimizer = optimizer_of("muon", model, **more)
+            for seed in range(3):
+                torch.manual_seed(seed)
+                optimizer.zero_grad()
+                model(torch.randn(9, 12, dtype=torch.float64)).square().mean().backward()
+                optimizer.step()
+            ends.append(weights(model))
+            assert_same(ends[-1], ends[0])
 
     def test_a_gradient_that_is_a_partial_sum_is_summed(self):
         p = distribute_tensor(torch.zeros(4, 4), MESH, [Replicate()])
@@ -170,23 +215,6 @@ class Shards(unittest.TestCase):
         optimizer.param_groups.pop()
         assert_same(step(model, optimizer, range(3, 5)), alone("soap", 5))
 
-    def test_checkpoints_load_on_other_numbers_of_ranks(self):
-        for name in OPTIMIZERS:
-            model = sharded()
-            optimizer = optimizer_of(name, model)
-            step(model, optimizer, range(2))
-            state = dict(enumerate(get_state_dict(model, optimizer)))
-            dcp.save(state, checkpoint_id=FOLDER / f"{name}-{WORLD}")
-            for folder in sorted(FOLDER.glob(f"{name}-*")):
-                model = sharded()
-                optimizer = optimizer_of(name, model)
-                state = dict(enumerate(get_state_dict(model, optimizer)))
-                dcp.load(state, checkpoint_id=folder)
-                set_state_dict(
-                    model, optimizer, model_state_dict=state[0], optim_state_dict=state[1]
-                )
-                assert_same(step(model, optimizer, range(2, 5)), alone(name, 5))
-
     def test_mistakes_are_named_on_every_rank(self):
         middle = distribute_tensor(torch.zeros(4, 4, 4), MESH, [Shard(1)])
         partial = DTensor.from_local(torch.zeros(4, 4), MESH, [Partial()])
@@ -202,6 +230,156 @@ class Shards(unittest.TestCase):
         optimizer.param_groups[0]["lr"] = dist.get_rank()
         with self.assertRaisesRegex(ValueError, "ranks disagree"):
             optimizer.step()
+
+    def test_an_error_on_one_rank_is_every_ranks_and_loses_nothing(self):
+        def replaced(mapping, key, value):
+            return lambda: mock.patch.dict(mapping(), {key: value})
+
+        @contextlib.contextmanager
+        def gradient(change):
+            former, p.grad = p.grad, change(p.grad)
+            yield
+            p.grad = former
+
+        @contextlib.contextmanager
+        def loaded_too_little():
+            optimizer.load_state_dict(saved | {"state": saved["state"] | {0: {"step": 1}}})
+            yield
+            optimizer.load_state_dict(saved)
+
+        def group():
+            return optimizer.param_groups[0]
+
+        faults = [
+            (RuntimeError, "sparse", lambda: gradient(torch.Tensor.to_sparse)),
+            (ValueError, "overlaps its weights", lambda: gradient(lambda _: p.detach())),
+            (ValueError, "ranks disagree", lambda: gradient(lambda _: None)),
+            (ValueError, "lr is nan", replaced(group, "lr", torch.nan)),
+            (ValueError, "lr is -1", replaced(group, "lr", -1)),
+            (ValueError, "split", replaced(group, "split", 7)),
+            (TypeError, "integer", replaced(group, "split", 0.5)),
+            (ValueError, "clip is -1", lambda: mock.patch.object(optimizer, "clip", -1)),
+        ]
+        short = replaced(lambda: optimizer.state[p], "momentum_buffer", torch.ones(2))
+        of_state = {
+            "muon": (ValueError, "momentum_buffer", short),
+            "soap": (ValueError, "has the state", loaded_too_little),
+        }
+        for name in of_state:
+            model = network()
+            optimizer, p = optimizer_of(name, model, **SHARED), model[0].weight
+            for seed, own in enumerate([faults, faults, [of_state[name]]]):
+                saved = optimizer.state_dict() if seed == 2 else None
+                for q in model.parameters():
+                    q.grad = torch.ones_like(q)
+                for kind, cause, fault in own:
+                    with fault() if RANK == 1 else contextlib.nullcontext():
+                        with self.assertRaisesRegex(kind, cause):
+                            optimizer.step()
+                step(model, optimizer, [seed])
+            assert_same(weights(model), alone(name, 3))
+
+    def test_an_ordinary_step_agrees_in_two_collectives(self):
+        model = network()
+        optimizer = Muon([{"params": model.parameters(), "use_muon": False}], **SHARED)
+        step(model, optimizer, [0])
+        before = dist.group.WORLD._get_sequence_number_for_group()
+        step(model, optimizer, [1])
+        self.assertEqual(dist.group.WORLD._get_sequence_number_for_group() - before, 2)
+
+    def test_a_partial_sum_on_one_rank_alone_is_refused(self):
+        p = distribute_tensor(torch.zeros(4, 4), MESH, [Replicate()])
+        p.grad = DTensor.from_local(torch.eye(4), MESH, [Partial() if RANK else Replicate()])
+        with self.assertRaisesRegex(ValueError, "on rank 1, but not on rank 0, the gradient"):
+            Muon([p]).step()
+
+    def test_ctrl_c_in_any_message_waits_for_the_end_of_the_step(self):
+        def interrupted(*arguments, all_reduce=dist.all_reduce, **options):
+            signal.raise_signal(signal.SIGINT)
+            return all_reduce(*arguments, **options)
+
+        model = network()
+        optimizer = optimizer_of("normuon", model, **SHARED)
+        for seed in range(3):
+            with contextlib.ExitStack() as stack:
+                if RANK == 1:
+                    stack.enter_context(self.assertRaises(KeyboardInterrupt))
+                    stack.enter_context(mock.patch.object(dist, "all_reduce", interrupted))
+                step(model, optimizer, [seed])
+        assert_same(weights(model), alone("normuon", 3))
+
+    def test_soaps_state_dict_is_whole_or_refused(self):
+        def assert_resumes(saved, steps):
+            twin = copy.deepcopy(model)
+            resumed = optimizer_of("soap", twin)
+            resumed.load_state_dict(copy.deepcopy(saved))
+            assert_same(step(twin, resumed, range(steps, 5)), alone("soap", 5))
+
+        model = network()
+        optimizer = optimizer_of("soap", model, **SHARED)
+        step(model, optimizer, range(2))
+        if RANK == 0:
+            with mock.patch("kmuon._stepping.SECONDS_OF_RANK_0", 0.05):
+                with self.assertRaisesRegex(RuntimeError, r"consolidate_state_dict\(\)"):
+                    optimizer.state_dict()
+        optimizer.consolidate_state_dict()
+        if RANK == 0:
+            assert_resumes(optimizer.state_dict(), 2)
+        step(model, optimizer, [2])
+        time.sleep(0.05 * RANK)
+        assert_resumes(saved := optimizer.state_dict(), 3)
+        assert_same(step(model, optimizer, range(3, 5)), alone("soap", 5))
+        self.assertTrue(all(map(torch.is_tensor, saved["state"][0].values())))
+
+
+class UnevenInputs(unittest.TestCase):
+    def train(self, name, join, batches, **more):
+        """Two epochs, in which two batches make a step. The third step is skipped."""
+        model = nn.parallel.DistributedDataParallel(network())
+        optimizer = optimizer_of(name, model, **more)
+        if name == "soap":  # or else rounding would choose its bases
+            step(model, optimizer, [0])
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda count: 1 / (1 + count))
+        torch.manual_seed(RANK)
+        for count in (batches[RANK], 2):
+            with join(model, optimizer), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "kmuon skipped a step")
+                for i in range(count):
+                    with contextlib.nullcontext() if i % 2 else model.no_sync():
+                        loss = model(torch.randn(9, 12, dtype=torch.float64)).square().mean()
+                        (loss * (torch.nan if i == 5 else 1)).backward()
+                    if i % 2:
+                        optimizer.step()
+                        optimizer.zero_grad()
+                        scheduler.step()
+            if not more:  # then nothing else keeps the ranks' schedulers together
+                scheduler.last_epoch = max(batches) // 2
+        return weights(model)
+
+    def test_all_ranks_end_with_the_weights_of_ranks_that_share_no_work(self):
+        def both(model, optimizer):
+            return Join([model, optimizer])
+
+        for name, join, batches in [
+            ("muon", both, (0, 8, 8)),
+            ("soap", both, (8, 2, 4)),
+            ("soap", lambda model, _: model.join(), (4, 8, 2)),
+            ("soap", both, (2, 2, 2)),
+        ]:
+            actual = self.train(name, join, batches, **SHARED)
+            assert_same(actual, self.train(name, both, batches))
+            for weight in actual:
+                dist.broadcast(of_rank_0 := weight.clone(), 0)
+                self.assertTrue(torch.equal(weight, of_rank_0))
+
+
+class Trainer(unittest.TestCase):
+    def test_the_recipe_saves_and_resumes(self):
+        example = pathlib.Path(__file__).parents[2] / "examples/python/soap_on_ranks.py"
+        with mock.patch.object(sys, "argv", [example, str(FOLDER / "trainer")]):
+            runpy.run_path(str(example))
+        saved = torch.load(FOLDER / "trainer/checkpoint-3/optimizer.pt")
+        self.assertGreater(saved["state"][0]["left_basis.0"].norm(), 1)
 
 
 result = unittest.main(exit=False, failfast=True).result

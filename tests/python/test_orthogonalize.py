@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import textwrap
@@ -94,7 +95,7 @@ class Orthogonalize(unittest.TestCase):
 
     def test_it_shares_threads_with_pytorch_and_exits_cleanly(self):
         program = """
-            import os, threading
+            import os, signal, threading
             torch.set_num_threads(3)
             x = torch.randn(300, 900)
             x @ x.T, x.exp()
@@ -108,14 +109,40 @@ class Orthogonalize(unittest.TestCase):
             x.grad = first
             left_alive = kmuon.torch.Muon([x])
             left_alive.step()
-            torch.set_num_threads(1)
-            if os.fork() == 0:  # as a data loader's worker
+            if os.fork() == 0:
+                signal.alarm(30)
                 left_alive.step()
+                x @ x.T, x.exp()
                 os._exit(0)
             assert os.wait()[1] == 0
         """
         for imports in ("import torch, kmuon", "import kmuon, torch"):
-            code = imports + textwrap.dedent(program)
-            command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", code]
-            done = subprocess.run(command, capture_output=True, text=True, timeout=60)
-            self.assertEqual((done.returncode, done.stderr), (0, ""))
+            self.assert_runs(imports + textwrap.dedent(program))
+
+    def test_a_child_works_that_was_forked_while_another_thread_was_inside(self):
+        program = """
+            import multiprocessing, threading
+            import kmuon, numpy as np
+
+            def keep_busy():
+                while not done.is_set():
+                    kmuon.orthogonalize(x)
+
+            x, done = np.random.rand(100, 200), threading.Event()
+            expected = kmuon.orthogonalize(x)  # which gives this thread a pool of OpenMP's
+            (thread := threading.Thread(target=keep_busy, daemon=True)).start()
+            for _ in range(4):
+                with multiprocessing.get_context("fork").Pool(1) as pool:
+                    assert (pool.apply_async(kmuon.orthogonalize, [x]).get(30) == expected).all()
+            done.set()
+            thread.join()
+            assert (kmuon.orthogonalize(x) == expected).all()
+        """
+        self.assert_runs(textwrap.dedent(program), OMP_NUM_THREADS="2")
+
+    def assert_runs(self, code, **variables):
+        command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", code]
+        done = subprocess.run(
+            command, env=os.environ | variables, capture_output=True, text=True, timeout=60
+        )
+        self.assertEqual((done.returncode, done.stderr), (0, ""))

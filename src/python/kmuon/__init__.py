@@ -3,6 +3,7 @@
 The optimizers are `kmuon.torch.Muon` and `kmuon.torch.SOAP`.
 """
 
+import contextlib
 import importlib
 import json
 import operator
@@ -18,6 +19,7 @@ from . import _openmp  # noqa: F401  (it must come before the core)
 # isort: split
 from . import _bridge, _core
 from ._core import Error
+from ._signals import uninterrupted
 
 __all__ = ["Choice", "Error", "RootReport", "choice", "inverse_root", "orthogonalize"]
 __version__ = _core.version
@@ -33,7 +35,7 @@ class Choice:
     algorithm: str
     steps: int
     runs: list[int]
-    may_deflate: bool = False
+    may_deflate: bool
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,7 @@ def orthogonalize(
         raise ValueError("return_rank needs rcond, below which a singular value does not count")
     source = _bridge.readable(x)
     given = _bridge.lent(source, "the input")
+    is_watched = _bridge.is_tensor(out)  # by autograd, which must hear of the write
     if out is None:
         out = _bridge.empty_like(source)
     elif isinstance(out, np.ndarray) and not out.flags.writeable:
@@ -106,15 +109,11 @@ def orthogonalize(
     )
     form = _bridge.form(keys, "stack", source.ndim)
     text = _bridge.as_json(options)
-    done = _core.orthogonalize(
-        given,
-        _bridge.lent(out, "out"),
-        form,
-        text,
-        _bridge.context(getattr(source, "device", None)),
-    )
-    if _bridge.is_tensor(out):
-        sys.modules["torch"].autograd.graph.increment_version(out)
+    target, context = _bridge.lent(out, "out"), _bridge.context(getattr(source, "device", None))
+    with uninterrupted() if is_watched else contextlib.nullcontext():
+        done = _core.orthogonalize(given, target, form, text, context)
+        if is_watched:
+            sys.modules["torch"].autograd.graph.increment_version(out)
     taken = json.loads(done)
     steps, ranks = taken["steps"], np.array(taken.get("ranks", ()), int)
     if options.get("rcond") is not None:

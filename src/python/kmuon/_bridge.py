@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _core
+from . import _core, _fork
 
 Form = tuple[str, bool, int, list[int], list[int], list[int], int]
 Context = tuple[int, int, int | None]
@@ -19,6 +19,7 @@ Axes = int | Sequence[int]
 # PyTorch calls AMD's GPUs "cuda" as well.
 DEVICES = ("cpu", "cuda") if _core.backend in ("Cuda", "HIP") else ("cpu",)
 TYPES = ("bfloat16", "float16", "float32", "float64", "complex64", "complex128")
+PLAIN = {bool, int, float, str, type(None)}
 LIBRARIES = ("kmuon", "torch")
 
 
@@ -29,12 +30,12 @@ def is_tensor(x: object) -> bool:
 def context(device: Any = None) -> Context:
     """PyTorch's threads, GPU and stream for a device. Without PyTorch, Kokkos picks the threads."""
     torch = sys.modules.get("torch")
+    threads = (torch.get_num_threads() if torch else 0) if _fork.may_use_threads else 1
     if torch is None:
-        return 0, 0, None
+        return threads, 0, None
     if getattr(device, "type", "cpu") == "cpu":
-        gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
-        return torch.get_num_threads(), gpu, None
-    return torch.get_num_threads(), device.index, torch.cuda.current_stream(device).cuda_stream
+        return threads, torch.cuda.current_device() if torch.cuda.is_initialized() else 0, None
+    return threads, device.index, torch.cuda.current_stream(device).cuda_stream
 
 
 def check_tensor(x: Any, what: str) -> None:
@@ -91,15 +92,20 @@ def plain(value: Any) -> Any:
 
     Tensors stay as they are, because a scheduler may write to a rate in place.
     """
-    if type(value) in (bool, int, float, str, type(None)) or is_tensor(value):
+    kind = type(value)
+    if kind in PLAIN:
+        return value
+    if kind in (list, tuple):
+        return kind(map(plain, value))
+    if is_tensor(value):
         return value
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, str):
         return str.__str__(value)  # of an enumeration's member, its value
-    for kind in (int, float):
-        if isinstance(value, kind):
-            return kind(value)
+    for number in (int, float):
+        if isinstance(value, number):
+            return number(value)
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, Sequence) and not isinstance(value, bytes):
@@ -109,21 +115,24 @@ def plain(value: Any) -> Any:
 
 def _listed(value: Any) -> Any:
     """An integer of any library, or a sequence of them, as an int or a list."""
-    value = value.tolist() if hasattr(value, "tolist") else plain(value)
-    if isinstance(value, list | tuple):
+    if type(value) not in (int, list, tuple):
+        value = value.tolist() if hasattr(value, "tolist") else plain(value)
+    if type(value) in (list, tuple):
         return list(map(operator.index, value))
     return operator.index(value)
 
 
+def _axes(value: Any, ndim: int) -> list[int]:
+    if type(value) is tuple and not value:  # the default, which each step reads
+        return []
+    given = _listed(value)
+    all_given = given if isinstance(given, list) else [given]
+    return [axis + ndim if -ndim <= axis < 0 else axis for axis in all_given]
+
+
 def form(keys: Mapping[str, Any], default_fold: str, ndim: int) -> Form:
     """A negative axis counts from the end. Without a fold, it is the axes or else the default."""
-
-    def axes(name: str) -> list[int]:
-        given = _listed(keys[name])
-        all_given = given if isinstance(given, list) else [given]
-        return [axis + ndim if -ndim <= axis < 0 else axis for axis in all_given]
-
-    outputs, inputs = axes("output_axes"), axes("input_axes")
+    outputs, inputs = _axes(keys["output_axes"], ndim), _axes(keys["input_axes"], ndim)
     fold = keys["fold"]
     if fold is None:
         fold = "none" if outputs or inputs else default_fold
@@ -133,18 +142,21 @@ def form(keys: Mapping[str, Any], default_fold: str, ndim: int) -> Form:
     return fold, bool(keys["transposed"]), count, sizes, outputs, inputs, repeats
 
 
+def _tensor_as_list(value: Any) -> Any:
+    if not is_tensor(value):
+        raise TypeError(f"a setting is a {type(value).__name__}; expected a number or a name")
+    return value.tolist()
+
+
+_ENCODER = json.JSONEncoder(default=_tensor_as_list)
+
+
 def as_json(settings: Mapping[str, Any]) -> str:
-    values = plain(settings)
+    values = {name: v if type(v) in PLAIN else plain(v) for name, v in settings.items()}
     for name, value in values.items():
-        if isinstance(value, float) and not math.isfinite(value):
+        if type(value) is float and not math.isfinite(value):
             raise ValueError(f"{name} is {value}; expected a finite number")
-
-    def listed(value: Any) -> Any:
-        if not is_tensor(value):
-            raise TypeError(f"a setting is a {type(value).__name__}; expected a number or a name")
-        return value.tolist()
-
-    return json.dumps(values, default=listed)
+    return _ENCODER.encode(values)
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

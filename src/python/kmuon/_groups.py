@@ -1,11 +1,19 @@
 """What may be wrong with a PyTorch parameter group."""
 
 import contextlib
+import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
 
 from . import _bridge, _core, _shards
 from ._rules import Group, Rule
+
+Place = tuple[int, int, Sequence[int], Sequence[int]]  # address, element size, shape and strides
+
+_check_settings = functools.lru_cache(_core.check_settings)  # many groups have the same ones
 
 
 def name_of(number: int, group: Group, index: int) -> str:
@@ -32,7 +40,7 @@ def check(number: int, group: Group, rule: Rule) -> None:
     """Refuses what can never work. What a caller may still change before the step is a warning."""
     with concerning(f"group {number}"):
         on_gpu = any(p.is_cuda for p in group["params"])
-        _core.check_settings(rule.role, rule.settings(group, False), on_gpu)
+        _check_settings(rule.role, rule.settings(group, False), on_gpu)
     for index, p in enumerate(group["params"]):
         what = subject(name_of(number, group, index))
         with concerning(what):
@@ -55,22 +63,62 @@ def warn_about_keys(number: int, group: Group, rule: Rule, known: set[tuple[int,
             _bridge.warn(f"group {number}: {key!r} has no effect in {advice}")
 
 
-def warn_about_overlaps(groups: Sequence[Group], first_new: int) -> None:
-    by_device = defaultdict(list)
-    for number, group in enumerate(groups):
-        for index, p in enumerate(map(_shards.local, group["params"])):
-            with contextlib.suppress(TypeError, ValueError):  # `check` has warned of those
-                _bridge.check_tensor(p, "")
-                by_device[p.device].append((p, number, index))
-    for found in by_device.values():
-        places = [(p.data_ptr(), p.element_size(), p.shape, p.stride()) for p, _, _ in found]
-        for pair in _core.overlapping(places):
-            if found[pair[0]][1] >= first_new:
-                later, earlier = (
-                    subject(name_of(number, groups[number], index))
-                    for _, number, index in (found[i] for i in pair)
-                )
-                _bridge.warn(
-                    f"{later} shares memory with {earlier}. A step in which both have gradients "
-                    "will be refused; add tied weights once."
-                )
+def _place_of(p: torch.Tensor) -> Place | None:
+    own = _shards.local(p)
+    try:
+        _bridge.check_tensor(own, "")
+    except (TypeError, ValueError):  # of which `check` has warned
+        return None
+    return own.data_ptr(), own.element_size(), own.shape, own.stride()
+
+
+class _Entry(NamedTuple):
+    group: int
+    position: int
+    place: Place
+
+    def is_current(self, groups: Sequence[Group]) -> bool:
+        params = groups[self.group]["params"]
+        return self.position < len(params) and _place_of(params[self.position]) == self.place
+
+
+class Overlaps:
+    """An index of the groups' memory, so that a new group costs no pass over the earlier ones.
+
+    Tensors may have moved since they entered it, so it is built anew before a stale entry counts.
+    """
+
+    def __init__(self) -> None:
+        self._clear()
+
+    def _clear(self) -> None:
+        self._indexes: dict[torch.device, _core.Overlaps] = defaultdict(_core.Overlaps)
+        self._entries: dict[torch.device, list[_Entry]] = defaultdict(list)
+        self._groups = 0
+
+    def warn_about_last(self, groups: Sequence[Group]) -> None:
+        is_in_step = self._groups == len(groups) - 1
+        pairs = self._add(groups) if is_in_step else []
+        if not is_in_step or not all(earlier.is_current(groups) for _, earlier in pairs):
+            self._clear()
+            for _ in groups:
+                pairs = self._add(groups)
+        for pair in pairs:
+            later, earlier = (subject(name_of(n, groups[n], index)) for n, index, _ in pair)
+            _bridge.warn(
+                f"{later} shares memory with {earlier}. A step in which both have gradients "
+                "will be refused; add tied weights once."
+            )
+
+    def _add(self, groups: Sequence[Group]) -> list[tuple[_Entry, _Entry]]:
+        """The next group. Pairs each of its tensors with the first one that it overlaps."""
+        number, pairs = self._groups, []
+        self._groups += 1
+        for index, p in enumerate(groups[number]["params"]):
+            if place := _place_of(p):
+                entries = self._entries[p.device]
+                first = self._indexes[p.device].add(*place)
+                entries.append(_Entry(number, index, place))
+                if first is not None:
+                    pairs.append((entries[-1], entries[first]))
+        return pairs

@@ -8,7 +8,9 @@ import ctypes
 import importlib.machinery
 import pathlib
 
+runtimes: list[ctypes.CDLL] = []
+
 if spec := importlib.machinery.PathFinder.find_spec("torch"):
     for folder in map(pathlib.Path, spec.submodule_search_locations or ()):
         for library in [*folder.glob("lib/libgomp*"), *folder.parent.glob("torch.libs/libgomp*")]:
-            ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+            runtimes.append(ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL))

@@ -1,5 +1,6 @@
 """What a PyTorch parameter group means to each of the core's update rules."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,15 @@ Group = dict[str, Any]
 
 JORDAN = (3.4445, -4.7750, 2.0315)
 AS_ONE_MATRIX: _bridge.Form = ("none", False, 1, [], [], [], 1)
+
+
+class UnsetSteps(int):
+    """An `ns_steps` that nobody has set. It knows the settings under which it came about."""
+
+    settings: Group
+
+    def __reduce__(self) -> Any:
+        return int, (int(self),)
 
 
 class Rule:
@@ -28,6 +38,12 @@ class Rule:
     def without_effect(self, group: Group) -> dict[str, str]:
         """Keys that mean something elsewhere, and where they do not."""
         return {}
+
+    def leave_steps_open(self, group: Group) -> None:
+        """The group's default number of steps will follow its settings, until someone sets it."""
+
+    def update_steps(self, group: Group) -> None:
+        pass
 
 
 def _betas(betas: Sequence[Any]) -> Group:
@@ -62,6 +78,14 @@ class MuonRule(Rule):
         deflation="auto",
         rcond=None,
         master_weights=False,
+    )
+    _of_steps: Group = dict(
+        schedule=None,
+        tolerance=None,
+        rcond=None,
+        scaling="frobenius",
+        runs=(),
+        ns_coefficients=JORDAN,
     )
     _adjustments = {None: "original", "spectral_unclamped": "sqrt_aspect"}
     _same_in_core = {*own_defaults, "weight_decay", "momentum", "nesterov", "eps"} & {
@@ -121,6 +145,25 @@ class MuonRule(Rule):
             return int(sum(group["runs"]))
         options = {key: group[key] for key in ("tolerance", "rcond", "scaling")}
         return choice(1, 1, schedule=self._schedule(group), **options).steps
+
+    def leave_steps_open(self, group: Group) -> None:
+        steps = group["ns_steps"] = UnsetSteps(group.get("ns_steps", 5))
+        steps.settings = {key: group.get(key, default) for key, default in self._of_steps.items()}
+
+    def update_steps(self, group: Group) -> None:
+        steps = group["ns_steps"]
+        if type(steps) is not UnsetSteps:
+            return
+        if all(map(operator.is_, map(group.get, steps.settings), steps.settings.values())):
+            return
+        if steps == self._default_steps(steps.settings):
+            group["ns_steps"] = self._default_steps(group)
+            self.leave_steps_open(group)
+        else:  # it was set before it was saved
+            group["ns_steps"] = int(steps)
+
+    def _default_steps(self, group: Group) -> int:
+        return self.own_steps(group) if self.step_setters(group) else 5
 
     def _schedule(self, group: Group) -> object:
         coefficients = list(group["ns_coefficients"])

@@ -4,10 +4,8 @@ What happens in each step maps PyTorch's own functions over lists. A Python loop
 small matrices would take as long as their step.
 """
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from itertools import chain, compress
-from operator import attrgetter
 from typing import NamedTuple
 
 import torch
@@ -23,36 +21,61 @@ Tensor = torch.Tensor
 
 class Member(NamedTuple):
     name: str
+    group_number: int
     p: Tensor
     group: Group
     rule: Rule
-    state: Group | None  # None until it has had a gradient
+    layout: _state.Layout
+
+    def fact(self, state: Group) -> str:
+        """What decides the collectives by which it enters a session."""
+        spread = {k: found for k in sorted(state) if (found := _shards.placements(state[k]))}
+        return (
+            f"{_groups.subject(self.name)} has a gradient or a state, in group {self.group_number} "
+            f"and on {self.p.device.type}"
+            + (f", with the placements {own}" if (own := _shards.placements(self.p)) else "")
+            + (f", with the state {spread}" if spread and not self.layout.is_fresh else "")
+        )
 
 
 class Session:
+    """It opens in three calls: the constructor, `lend_state` and `take_over`."""
+
     def __init__(
-        self, device: torch.device, members: Sequence[Member], ranks: dist.ProcessGroup | None
+        self,
+        device: torch.device,
+        members: Sequence[Member],
+        states: Sequence[Group],
+        ranks: dist.ProcessGroup | None,
     ):
         """Collective."""
         self.device, self.context = device, _bridge.context(device)
         self.transport = None if ranks is None else Transport(ranks, device)
         self.core = _core.Stepper(self.context, self.transport)
-        self.members = [member for member in members if member.state is not None]
-        self.params = [member.p for member in self.members]
-        self.states = [member.state for member in members if member.state is not None]
+        self.members, self.states = members, states
+        self.params = [member.p for member in members]
         self.buffers: list[_state.Buffers] = []
         self.core_groups: dict[object, tuple[int, Member]] = {}
         self.core_settings: dict[int, str] = {}
-        for member in members:  # all of them, in case the ranks differ in their gradients
+        for member, state in zip(members, states, strict=True):
             self._core_group(member)
+            _state.place(state, member.p, member.rule, member.layout)
+
+    def lend_state(self) -> None:
         self.configure()
         for member, state in zip(self.members, self.states, strict=True):
             self._add(member, state)
 
     def take_over(self) -> None:
-        """Once nothing can fail any more, the core alone has the state that moves."""
-        for state, buffers in zip(self.states, self.buffers, strict=True):
-            state.update(dict.fromkeys(buffers.moving))
+        """Collective. Once nothing can fail any more, the core alone has the state that moves."""
+        for i, (state, buffers) in enumerate(zip(self.states, self.buffers, strict=True)):
+            for key, model in buffers.moving.items():
+                if state.get(key) is not None:
+                    values = _shards.whole(state[key]).flatten()
+                    if (held := self.core.held_state(i, key)) is not None and len(held) > 0:
+                        held.view(model.dtype).copy_(values)
+                state[key] = None
+        self.has_moving_state = any(buffers.moving for buffers in self.buffers)
         self.is_sharded = any(_shards.local(p) is not p for p in self.params)
         self.negated = [m.rule.role == "adamw" and m.group["maximize"] for m in self.members]
         is_complex = any(map(Tensor.is_complex, self.params))
@@ -84,8 +107,8 @@ class Session:
                 self.core_settings[number] = settings
 
     def _add(self, member: Member, state: Group) -> None:
-        name, p, group, rule, _ = member
-        buffers = _state.settle(state, name, p, group, rule, self.transport is not None)
+        name, _, p, group, rule, layout = member
+        buffers = _state.settle(state, p, rule, layout, self.transport is not None)
         self.core.add(
             self._core_group(member),
             name,
@@ -95,24 +118,16 @@ class Session:
             {key: to_dlpack(buffer.detach()) for key, buffer in buffers.lent.items()},
             int(state["step"]) if rule.counts_steps else 1,
         )
-        for key, model in buffers.moving.items():
-            if state.get(key) is not None:
-                values = _shards.whole(state[key]).flatten()
-                if (held := self.core.held_state(len(self.buffers), key)) is not None:
-                    held.view(model.dtype).copy_(values)
         self.buffers.append(buffers)
 
-    def moving_state(self) -> Iterator[tuple[Group, str, Tensor]]:
-        """Collective. Copies of the core's buffers, for the states in which they stand as None."""
-        for i, (p, state) in enumerate(zip(self.params, self.states, strict=True)):
+    def held_state(self) -> Iterator[tuple[Tensor, str, Tensor]]:
+        """Each buffer that moves: a copy on the rank that holds it, and zeros on the others."""
+        for i, p in enumerate(self.params):
             for key, model in self.buffers[i].moving.items():
-                assert self.transport is not None
-                matrix = torch.zeros_like(model, device=self.transport.device)
-                if (held := self.core.held_state(i, key)) is not None:
+                matrix = torch.zeros_like(model, device=self.device)
+                if (held := self.core.held_state(i, key)) is not None and len(held) > 0:
                     matrix.flatten().copy_(held.view(model.dtype))
-                dist.all_reduce(matrix, group=self.transport.group)
-                if key in state and state[key] is None:
-                    yield state, key, _shards.spread_as(p, matrix.to(self.device))
+                yield p, key, matrix
 
     def _counts(self) -> list[float]:
         return torch.stack(self.clocks).tolist() if self.clocks else []
@@ -130,37 +145,13 @@ class Session:
         found = _bridge.context(self.device), self._counts(), self._footprint()
         return found == (self.context, self.counts, self.footprint)
 
-    def _lent_gradients(self) -> tuple[list[bool], list[object]]:
-        """Which parameters have one, and this rank's shards of those."""
-        found = list(map(attrgetter("grad"), self.params))
-        has_gradient = [gradient is not None for gradient in found]
-        gradients = list(compress(found, has_gradient))
-        if self.is_plain and not any(map(Tensor.is_neg, gradients)):
-            with contextlib.suppress(RuntimeError, BufferError):  # the other way names the cause
-                return has_gradient, list(map(to_dlpack, gradients))
-        return has_gradient, list(map(to_dlpack, self.gradients()))
-
-    def gradients(self) -> list[Tensor]:
-        return [self._gradient(i) for i, p in enumerate(self.params) if p.grad is not None]
-
-    def _gradient(self, i: int) -> Tensor:
-        name, p, *_ = self.members[i]
-        assert p.grad is not None
-        if p.grad.layout != torch.strided:
-            raise RuntimeError(
-                f"kmuon does not support sparse gradients, but {_groups.subject(name)} has one"
-            )
-        gradient = _shards.local(_shards.placed_as(p, p.grad)).resolve_conj().resolve_neg()
-        return -gradient if self.negated[i] else gradient
-
-    def step(self, clip: float | None) -> tuple[str, float]:
-        """Returns why it was skipped, if it was, and the gradients' norm."""
-        has_gradient, gradients = self._lent_gradients()
+    def step(self, has_gradient: list[bool], clip: float | None) -> tuple[str, float]:
+        """On the gradients that the core has. Returns why it skipped, if it did, and their norm."""
         for i, master in self.masters:  # the caller may have changed the weights
             if has_gradient[i]:
                 weight = self.aliases[i].view_as(master)
                 torch.where(master.to(weight.dtype) == weight, master, weight, out=master)
-        reason, norm = self.core.step(has_gradient, gradients, clip)
+        reason, norm = self.core.step(clip)
         if not reason:
             torch.autograd.graph.increment_version(list(compress(self.params, has_gradient)))
             if ticking := list(compress(self.clocks, map(has_gradient.__getitem__, self.counting))):

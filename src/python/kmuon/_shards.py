@@ -75,6 +75,10 @@ def placed_as(p: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor.placements == p.placements else tensor.redistribute(None, p.placements)
 
 
+def placements(tensor: object) -> object:
+    return tensor.placements if isinstance(tensor, DTensor) else None
+
+
 def whole(tensor: torch.Tensor) -> torch.Tensor:
     return local(tensor.full_tensor() if isinstance(tensor, DTensor) else tensor)
 

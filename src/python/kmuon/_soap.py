@@ -20,7 +20,8 @@ class SOAP(Optimizer):
     fold, split, transposed, split_repeats, output_axes, input_axes, clip, process_group: as for
         `Muon`. So is a group with `use_muon=False`.
 
-    16-bit weights get fp32 state, and an fp32 master. On several ranks, `state_dict` is collective.
+    16-bit weights get fp32 state, and an fp32 master. On several ranks, call `state_dict` on all of
+    them, or `consolidate_state_dict` on all before one alone calls it.
     `last_step` is the report of the latest step, or None before the first.
     """
 

@@ -19,31 +19,70 @@ class Buffers:
     moving: dict[str, torch.Tensor] = field(default_factory=dict)
 
 
-def settle(
-    state: Group, name: str, p: torch.Tensor, group: Group, rule: Rule, on_several_ranks: bool
-) -> Buffers:
-    """Gives the state the rule's keys, each with the right type and layout. New ones are zeros."""
-    type_number, layout = _core.state_layout(
-        rule.role,
-        rule.settings(group, p.ndim < 2),
-        TYPES.index(p.dtype),
-        matrix_shape(p),
-        rule.form(group, p.shape),
-    )
-    dtype = TYPES[type_number]
-    if "master" not in layout:
-        state.pop("master", None)
-    if rule.counts_steps:
-        _settle_clock(state, name, rule, layout.keys() - {"master"})
+@dataclass
+class Layout:
+    dtype: torch.dtype
+    # By the core's names: the shape unless it is the weight's, and whether one rank holds it.
+    buffers: dict[str, tuple[list[int] | None, bool]]
+    is_fresh: bool = False  # what the state has counts for nothing
 
-    buffers = Buffers()
-    for core_key, (shape, has_holder) in layout.items():
+
+def checked_layout(state: Group, name: str, p: torch.Tensor, group: Group, rule: Rule) -> Layout:
+    """What the rule needs. It refuses a state that cannot become that, and changes nothing."""
+    what = _groups.subject(name)
+    with _groups.concerning(what):
+        type_number, buffers = _core.state_layout(
+            rule.role,
+            rule.settings(group, p.ndim < 2),
+            TYPES.index(p.dtype),
+            matrix_shape(p),
+            rule.form(group, p.shape),
+        )
+    if not rule.fills_in_state:
+        if float(state.get("step", 0)) == 0:
+            return Layout(TYPES[type_number], buffers, is_fresh=True)
+        found = {key for key, value in state.items() if value is not None} - {"step", "master"}
+        if found != (keys := buffers.keys() - {"master"}):
+            raise ValueError(
+                f"{what} has the state {', '.join(sorted(found))}; expected "
+                f"{', '.join(sorted(keys))} under this max_precond_dim, fold and split"
+            )
+    for core_key, (shape, _) in buffers.items():
         key = rule.state_keys.get(core_key, core_key)
         old, expected = state.get(key), p.shape if shape is None else torch.Size(shape)
-        if old is not None and old.shape != expected:
-            raise ValueError(
-                f"the {key} of {_groups.subject(name)} is {old.shape}; expected {expected}"
-            )
+        if old is None:
+            continue
+        if not torch.is_tensor(old) or old.is_meta or old.layout != torch.strided:
+            raise TypeError(f"the {key} of {what} is not a dense tensor with values")
+        if old.shape != expected:
+            raise ValueError(f"the {key} of {what} is {old.shape}; expected {expected}")
+    return Layout(TYPES[type_number], buffers)
+
+
+def place(state: Group, p: torch.Tensor, rule: Rule, layout: Layout) -> None:
+    """Collective. Gives the state that stays on this rank the placements that the core needs."""
+    for core_key, (shape, has_holder) in layout.buffers.items():
+        key = rule.state_keys.get(core_key, core_key)
+        if (old := state.get(key)) is not None and not has_holder and not layout.is_fresh:
+            state[key] = _shards.placed_as(p, old) if shape is None else _shards.whole(old)
+
+
+def settle(
+    state: Group, p: torch.Tensor, rule: Rule, layout: Layout, on_several_ranks: bool
+) -> Buffers:
+    """Gives the state the rule's keys, each with the right type and layout. New ones are zeros."""
+    dtype = layout.dtype
+    if layout.is_fresh:
+        state.clear()
+    if "master" not in layout.buffers:
+        state.pop("master", None)
+    if rule.counts_steps:
+        state["step"] = torch.tensor(float(state.get("step", 0)), dtype=torch.float32, device="cpu")
+
+    buffers = Buffers()
+    for core_key, (shape, has_holder) in layout.buffers.items():
+        key = rule.state_keys.get(core_key, core_key)
+        old = state.get(key)
         if shape is None:
             state[key] = _like_weight(p, dtype, old)
             buffers.lent[core_key] = torch.atleast_2d(_shards.local(state[key]).detach())
@@ -60,22 +99,8 @@ def matrix_shape(p: torch.Tensor) -> tuple[int, ...]:
     return (1,) * (2 - p.ndim) + tuple(p.shape)
 
 
-def _settle_clock(state: Group, name: str, rule: Rule, keys: set[str]) -> None:
-    clock = float(state.get("step", 0))
-    found = {key for key, value in state.items() if value is not None} - {"step", "master"}
-    if not rule.fills_in_state and clock == 0:
-        state.clear()
-    elif not rule.fills_in_state and found != keys:
-        raise ValueError(
-            f"{_groups.subject(name)} has the state {', '.join(sorted(found))}; expected "
-            f"{', '.join(sorted(keys))} under this max_precond_dim, fold and split"
-        )
-    state["step"] = torch.tensor(clock, dtype=torch.float32, device="cpu")
-
-
 def _like_weight(p: torch.Tensor, dtype: torch.dtype, old: torch.Tensor | None) -> torch.Tensor:
     if old is not None:
-        old = _shards.placed_as(p, old)
         own, model = _shards.local(old), torch.empty_like(_shards.local(p), device="meta")
         if (own.stride(), own.dtype, own.device) == (model.stride(), dtype, p.device):
             return old

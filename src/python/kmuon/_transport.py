@@ -22,10 +22,11 @@ class Transport:
         if "cpu" not in backends and not self.reaches_devices:
             self.device = torch.device("cuda", torch.cuda.current_device())
 
-    def any(self, flag: bool) -> bool:
-        flags = torch.tensor([flag], dtype=torch.int32, device=self.device)
-        dist.all_reduce(flags, group=self.group)
-        return bool(flags)
+    def largest(self, numbers: Sequence[int]) -> list[int]:
+        """Each number's largest value on any rank."""
+        found = torch.tensor(numbers, dtype=torch.int64, device=self.device)
+        dist.all_reduce(found, dist.ReduceOp.MAX, self.group)
+        return found.tolist()
 
     def all_reduce(self, data: torch.Tensor, number_type: int, combine: int) -> None:
         staged = data.to(self.device)

@@ -73,7 +73,7 @@ add_library(kmuon
   src/ns/named_schedules.cpp src/ns/options.cpp src/ns/schedule.cpp src/ns/variant.cpp
   src/optim/loss_scaling.cpp src/optim/preflight.cpp src/optim/registry.cpp src/optim/saved.cpp
   src/optim/saved_settings.cpp src/optim/rule.cpp src/optim/step_plan.cpp
-  src/optim/owners.cpp src/optim/restart.cpp src/optim/state.cpp
+  src/optim/masters.cpp src/optim/owners.cpp src/optim/restart.cpp src/optim/state.cpp
   src/partition/partition.cpp src/partition/window.cpp)
 add_library(kmuon::kmuon ALIAS kmuon)
 target_include_directories(kmuon PUBLIC $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>

@@ -1,5 +1,7 @@
-// One part of an assignment's result, for those who split a product among them.
+// Parts of an assignment, for ranks that split a product, and for a product too long to pack.
 #pragma once
+
+#include <algorithm>
 
 #include <kmuon/kernels/gemm.hpp>
 #include <kmuon/kernels/portable/tiles.hpp>
@@ -36,6 +38,48 @@ Assignment<T> sub_block(Assignment<T> whole, const Tile& block) {
   }
   if (row != col) sum.shift = 0;
   return whole;
+}
+
+inline constexpr Index longest_piece = 32768;
+
+/// A product with one very long side, cut down along it. No symmetric matrix has that side.
+constexpr ProductShape piece_of(ProductShape shape) {
+  const auto cut = [](Index& side, Index a, Index b) {
+    if (side > longest_piece && greater(a, b) <= longest_piece / 8) side = longest_piece;
+  };
+  cut(shape.rows, shape.cols, shape.depth);
+  cut(shape.cols, shape.rows, shape.depth);
+  cut(shape.depth, shape.rows, shape.cols);
+  return shape;
+}
+
+/// Calls evaluate(piece) on assignments that add up to the whole. Returns false, and does nothing,
+/// if the whole is its only piece.
+template <class T, class Evaluate>
+bool evaluate_by_pieces(const Assignment<T>& whole, const Evaluate& evaluate) {
+  const Operand<T>& result = whole.result;
+  const Product<T>& product = whole.sum.product;
+  const Index depth = product.left.cols;
+  const ProductShape most = piece_of({result.batch, result.rows, result.cols, depth});
+  if (most.rows == result.rows && most.cols == result.cols && most.depth == depth) return false;
+  for (Index first = 0; first < std::max({result.rows, result.cols, depth});
+       first += longest_piece) {
+    const auto count = [first](Index side) { return lesser(longest_piece, side - first); };
+    Assignment<T> piece = whole;
+    if (most.rows < result.rows) {
+      piece = sub_block(whole, {0, first, 0, count(result.rows), result.cols});
+      piece.sum.product.right = product.right;  // which may be symmetric
+    } else if (most.cols < result.cols) {
+      piece = sub_block(whole, {0, 0, first, result.rows, count(result.cols)});
+      piece.sum.product.left = product.left;
+    } else {
+      if (first > 0) piece.sum = {product, {{1, result.as_const()}}, 1};
+      piece.sum.product.left = sub_block(product.left, 0, first, result.rows, count(depth));
+      piece.sum.product.right = sub_block(product.right, first, 0, count(depth), result.cols);
+    }
+    evaluate(piece);
+  }
+  return true;
 }
 
 /// For any GEMM, as whole assignments. See ChosenGemm::evaluate_part.

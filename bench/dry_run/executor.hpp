@@ -100,5 +100,6 @@ struct kmuon::detail::DeviceOf<kmuon::bench::DryExecutor> final : Device {
   void cut(const Window&, const Tensor& whole, const Tensor& shard) const override {
     copy(whole, shard);
   }
+  void adopt(const AdoptWrittenWeights&) const override { copy({}, {}); }
   void wait() const override {}
 };

@@ -83,8 +83,9 @@ inline Work of(Index tasks, const AddSums& task) {
 }
 
 inline Work of(Index tasks, const Normalize& task) {
-  return {product_of(tasks / task.chunks.count(), task.chunks.rows, task.chunks.columns,
-                     size_of(task.input.type) + size_of(task.x.type))};
+  return {product_of(
+      tasks / task.chunks.count(), task.chunks.rows, task.chunks.columns,
+      size_of(task.input.type) + size_of(task.x.type) * (task.lost.data == nullptr ? 1 : 2))};
 }
 
 /// Of a symmetric result, those of the tiles that hold its lower triangle.

@@ -9,6 +9,7 @@
 #include <kmuon/kernels/bound_engine.hpp>
 #include <kmuon/kernels/contraction.hpp>
 #include <kmuon/kernels/cpu/interface.hpp>
+#include <kmuon/kernels/parts.hpp>
 #include <kmuon/kernels/portable/tiles.hpp>
 
 namespace kmuon::detail::cpu {
@@ -72,12 +73,16 @@ struct Gemm {
   const Kernels<R>* kernels;
 
   [[nodiscard]] Index scratch_bytes(const ProductShape& shape, int workers) const {
-    return packed_bytes(shape, *kernels) * (one_per_thread(shape.batch, workers) ? workers : 1);
+    return bytes_to_pack(goes_by_pieces ? piece_of(shape) : shape, workers);
   }
 
   template <class Executor>
   void evaluate(const Executor& executor, const Assignment<T>& assignment,
                 GemmScratch& memory) const {
+    const auto evaluate_piece = [&](const Assignment<T>& one) { evaluate(executor, one, memory); };
+    if (goes_by_pieces && assignment.sum.has_product() &&
+        evaluate_by_pieces(assignment, evaluate_piece))
+      return;
     const Operand<T>& result = assignment.result;
     std::byte* const scratch = assignment.sum.has_product() ? memory.data : nullptr;
     if (result.batch == 1) {
@@ -139,7 +144,7 @@ struct Gemm {
         is_tiny_batch(shape, *kernels))
       return false;
     const TensorProduct product(contraction, coefficient, epilogue, *kernels);
-    for_matrices(executor, shape, reserve(scratch_bytes(shape, executor.workers())),
+    for_matrices(executor, shape, reserve(bytes_to_pack(shape, executor.workers())),
                  [&](const Executor& own, Index matrix, std::byte* scratch) {
                    solve(own, product.arguments(matrix, scratch),
                          [&](const Arguments<R>& arguments, Macrotile tile) {
@@ -150,6 +155,14 @@ struct Gemm {
   }
 
  private:
+  /// Panels are whole vectors wide, so those of a long, thin product would take many times the
+  /// memory of its factors. But a 16-bit result would be rounded once for each piece.
+  static constexpr bool goes_by_pieces = std::is_same_v<T, R>;
+
+  [[nodiscard]] Index bytes_to_pack(const ProductShape& shape, int workers) const {
+    return packed_bytes(shape, *kernels) * (one_per_thread(shape.batch, workers) ? workers : 1);
+  }
+
   /// Calls body(executor, matrix, scratch): on a thread each if there are enough, else one after
   /// another.
   template <class Executor, class Body>

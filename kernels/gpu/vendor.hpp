@@ -27,6 +27,13 @@ inline constexpr std::optional<EngineKind> vendor_engine;
 inline constexpr const char* vendor_library = "";
 #endif
 
+// An MI200's matrix cores flush fp16's subnormal numbers, which many entries of a large matrix are.
+#if defined(KOKKOS_ARCH_AMD_GFX90A) || defined(KOKKOS_ARCH_VEGA90A)
+inline constexpr Precision vendor_fast = Precision::fp32;
+#else
+inline constexpr Precision vendor_fast = Precision::fp16;
+#endif
+
 struct Vendor {
   static constexpr Index least_tile = 256;
   static constexpr bool takes_lists = true;
@@ -65,7 +72,7 @@ struct VendorBackend {
     if (processor != Processor::gpu) return {"it does not run in a host execution space"};
     // On shorter sides than these, fp16 does not keep the accuracy promise.
     return {.details = vendor_library,
-            .fast = Precision::fp16,
+            .fast = vendor_fast,
             .least_side_for_fast = 33,
             .least_side_for_fast_runs = 384,
             .row_multiple = 8};  // the 16 bytes of matrix cores

@@ -68,21 +68,29 @@ class BlockReflections {
         panels_(engine.scratch.data, rows.batch, rows.rows, rows.cols),
         engine_{engine.executor, engine.gemm, {engine.scratch.data + panels_.bytes}} {}
 
-  /// Replaces the rows by their reflections.
-  void factor() const {
-    for (Index first = 0; first < rows_.rows(); first += panels_.size) {
+  /// Only the first `given` rows count. Whole panels beyond them need no reflections of their own,
+  /// so completing a few rows to a basis costs little.
+  void orthonormalize(Index given) const {
+    const Index all = rows_.rows();
+    const Index reflected = lesser(all, round_up(greater<Index>(given, 1), panels_.size));
+    const General rest = rows_.row_range(given, all - given);
+    engine_.assign(rest, 0 * rest);
+    engine_.assign(from_diagonal(reflected, 0, all - reflected).col_range(0, all - reflected),
+                   identity());
+    for (Index first = 0; first < reflected; first += panels_.size) {
       in_one_team(first, Householder<T>::factor);
-      apply(first, false);
+      apply(first, reflected, false);
     }
+    expand(reflected);
   }
 
-  /// Multiplies the reflections out.
-  void expand() const {
-    for (Index first = (rows_.rows() - 1) / panels_.size * panels_.size; first >= 0;
+  /// Multiplies out the reflections in the first rows. Any rows after them are the identity's.
+  void expand(Index reflected) const {
+    for (Index first = (reflected - 1) / panels_.size * panels_.size; first >= 0;
          first -= panels_.size) {
-      const General beside = below(first).col_range(0, panel(first).rows());
+      const General beside = below(first, reflected).col_range(0, panel(first).rows());
       engine_.assign(beside, 0 * beside);
-      apply(first, true);
+      apply(first, rows_.rows(), true);
       in_one_team(first, Householder<T>::expand);
     }
   }
@@ -94,17 +102,17 @@ class BlockReflections {
   [[nodiscard]] General panel(Index first) const {
     return from_diagonal(first, 0, lesser(panels_.size, rows_.rows() - first));
   }
-  [[nodiscard]] General below(Index first) const {
+  [[nodiscard]] General below(Index first, Index end) const {
     const Index skipped = panel(first).rows();
-    return from_diagonal(first, skipped, rows_.rows() - first - skipped);
+    return from_diagonal(first, skipped, end - first - skipped);
   }
 
   void in_one_team(Index first, int phases) const {
     engine_.executor.for_each(rows_.batch(), Householder<T>{{operand_in(panel(first))}, phases});
   }
 
-  void apply(Index first, bool last_first) const {
-    const General u = panel(first), rest = below(first), triangle(panels_.triangle);
+  void apply(Index first, Index end, bool last_first) const {
+    const General u = panel(first), rest = below(first, end), triangle(panels_.triangle);
     if (rest.rows() == 0) return;
     const General combined = General(panels_.combined).col_range(0, u.cols());
     const General shares = General(panels_.shares).row_range(0, rest.rows());
@@ -134,11 +142,11 @@ KMUON_ANY_EXECUTOR_TEMPLATE(class Engine, class T)
 void orthonormalize(const Engine& engine, const Orthonormalization<T>& task) {
   if constexpr (DrivenByHost<decltype(Engine::executor)>) {
     if (task.rows.rows > most_rows_for_one_team) {
-      if (task.of.data != task.rows.data)
-        engine.evaluate(Assignment<T>{task.rows, {{}, {{1, task.of}}, 1}});
-      const BlockReflections reflections(engine, task.rows);
-      reflections.factor();
-      return reflections.expand();
+      Operand<T> given = task.rows;
+      given.rows = task.of.rows;
+      if (task.of.data != given.data)
+        engine.evaluate(Assignment<T>{given, {{}, {{1, task.of}}, 1}});
+      return BlockReflections(engine, task.rows).orthonormalize(given.rows);
     }
   }
   engine.executor.for_each(task.rows.batch,

@@ -250,7 +250,7 @@ void diagonalize(const Engine& engine, const Diagonalization<T>& task) {
   const Eigenproblems<T> all{task, engine.scratch.data, 0, batch, gpu_team_size};
   tridiagonalize(engine.executor, all);
   const Engine behind{engine.executor, engine.gemm, {all.scratch + batch * all.bytes(n)}};
-  BlockReflections(behind, all.reflections()).expand();
+  BlockReflections(behind, all.reflections()).expand(n - 1);
   rotate_to_eigenvectors(engine.executor, all);
 }
 

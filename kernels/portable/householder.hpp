@@ -77,9 +77,11 @@ struct Reflections {
     }
   }
 
+  /// Rows that it lacks are zeros.
   KOKKOS_FUNCTION void copy(const Operand<const T>& from, Index matrix) const {
     for (Index i = 0; i < rows; ++i)
-      team.for_each(cols, [&, m = *this](Index j) { m(i, j) = from(matrix, i, j); });
+      team.for_each(cols,
+                    [&, m = *this](Index j) { m(i, j) = i < from.rows ? from(matrix, i, j) : 0; });
   }
 };
 

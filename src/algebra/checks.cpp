@@ -61,9 +61,11 @@ void check(const Measurement<T>& measurement) {
 template <class T>
 void check(const Orthonormalization<T>& task) {
   const auto& [rows, of] = task;
-  require_extents("the matrix", of, rows.batch, rows.rows, rows.cols);
-  require(of.rows <= of.cols, of.rows, " rows of length ", of.cols, " cannot be orthonormal");
-  require_same_or_apart(rows.tensor(), of.tensor());
+  Operand<T> first = rows;
+  first.rows = lesser(rows.rows, of.rows);
+  require_extents("the matrix", of, rows.batch, first.rows, rows.cols);
+  require(rows.rows <= of.cols, rows.rows, " rows of length ", of.cols, " cannot be orthonormal");
+  if (!coincides(first.tensor(), of.tensor())) require_same_or_apart(rows.tensor(), of.tensor());
 }
 
 template <class T>

@@ -31,9 +31,12 @@ struct Arena {
 
   /// Each matrix has room for elements of the `wider` type too.
   Slab take(ScalarType type, Index rows, Index columns, ScalarType wider = ScalarType::bf16) {
-    Index stride = columns < row_multiple ? columns : round_up(columns, row_multiple);
+    const bool pads_to_lines = row_multiple == cache_line / 4;
+    // Padding would add up to as much again to a large matrix of short rows.
+    const Index least_padded = pads_to_lines && rows > longest_piece ? 128 : row_multiple;
+    Index stride = columns < least_padded ? columns : round_up(columns, row_multiple);
     // An odd number of cache lines a row spreads a column over all sets of a cache.
-    if (row_multiple == cache_line / 4 && stride >= 128) stride |= row_multiple;
+    if (pads_to_lines && stride >= 128) stride |= row_multiple;
     const Index bytes =
         rows * (interleaves ? columns | 1 : stride) * greater(size_of(type), size_of(wider));
     return {take(bytes), type, rows, columns, stride, bytes / size_of(type)};
@@ -115,6 +118,8 @@ BatchPlan::BatchPlan(const Problem& whole, const std::optional<Slice>& part, Pro
              choice.may_deflate,
              least_entry(choice.precision)};
   options.rcond = polar->rcond.value_or(0);
+  // AOL rounds X again, and a variant does not say what its slope is.
+  options.has_lost = stored_type() == ScalarType::fp16 && !options.aol && !polar->variant;
   const auto [short_side, long_side] = std::minmax(slice.rows, slice.columns);
   if (!part && !problem.block.is_complex && !options.aol && !reads_values(*polar)) {
     const Index vector =
@@ -156,7 +161,9 @@ BatchPlan::Memory BatchPlan::lay_out(Index count, std::byte* start) const {
   Workspace& w = memory.polar;
   w.lanes = interleaves ? lanes : 1;
   w.x = arena.take(stored, rows, columns);
-  w.y = arena.take(stored, rows, columns, staged);
+  // Y may be written as the input is read, and a GPU's deflation may have to start again.
+  const bool keeps_input = options.has_lost || batch_bound > 0;
+  w.y = arena.take(stored, rows, columns, keeps_input ? stored : staged);
   // Input that needs converting waits in Y's buffer, which the iteration does not need yet. So does
   // one that needs padding here but not when interleaved, so that its norm is summed in one order.
   const bool loses_padding = lanes > 1 && !w.x.rows_adjoin(slice.columns);
@@ -164,6 +171,7 @@ BatchPlan::Memory BatchPlan::lay_out(Index count, std::byte* start) const {
   if (loses_padding) w.input.row_stride = slice.columns;
   w.input.type = staged;
   w.input.matrix_stride = w.input.matrix_stride * size_of(stored) / size_of(staged);
+  if (keeps_input) w.input = arena.take(staged, rows, columns);
   if (work.polar) {
     for (Slab& square : std::span(w.squares, work.polar->variant ? 5 : 4))
       square = arena.take(stored, side, side);

@@ -11,58 +11,73 @@ struct Measured {
   Schedule schedule;
   Scaling scaling;
   std::array<std::string_view, 5> runs;  // a digit a run, for each precision from int16 on
+  bool suits_fp16;
 };
 
-// What `./dev runs` prints.
+// What `./dev runs` prints, shortened where `./dev search` breaks the promise. Three schedules are
+// so steep at 1 that the rounding of fp16 breaks it in single steps too.
 const std::vector<Measured>& measured_runs() {
   const auto row = [](std::string_view name, std::array<std::string_view, 5> runs,
-                      Scaling scaling = Scaling::frobenius) {
-    return Measured{Schedule::named(name), scaling, runs};
+                      bool suits_fp16 = true, Scaling scaling = Scaling::frobenius) {
+    return Measured{Schedule::named(name), scaling, runs, suits_fp16};
   };
   static const std::vector all{
-      row("jordan", {"32", "11111", "32", "5", "5"}),
+      row("jordan", {"32", "11111", "221", "32", "5"}),
       row("classic", {"5", "5", "5", "5", "5"}),
       row("quintic", {"5", "32", "5", "5", "5"}),
-      row("you", {"23", "122", "32", "5", "5"}),
-      row("polar-express", {"221", "11111", "23", "5", "5"}),
-      row("cans", {"23", "11111", "23", "32", "5"}),
-      row("deepseek", {"244", "1111111111", "1111111111", "1111111111", "55"}),
-      row("cubic5", {"23", "122", "221", "5", "5"}),
-      row("aol", {"22", "1111", "22", "4", "4"}),
-      row("aol", {"22", "1111", "22", "4", "4"}, Scaling::aol),
+      row("you", {"23", "122", "122", "32", "5"}),
+      row("polar-express", {"221", "11111", "11111", "23", "5"}, false),
+      row("cans", {"11111", "11111", "11111", "23", "5"}, false),
+      row("cubic5", {"23", "122", "221", "32", "5"}, false),
+      row("aol", {"22", "1111", "121", "4", "4"}),
+      row("aol", {"22", "1111", "1111", "4", "4"}, true, Scaling::aol),
   };
   return all;
 }
 
-// The start of a short schedule is as safe as all of it. A long one may rest on its closing steps.
-bool is_start_of(const Measured& measured, const NewtonSchulz& options, int steps) {
+// The start of a schedule is as safe as all of it.
+const Measured* find_measured(const NewtonSchulz& options, int steps) {
   const Schedule& schedule = schedule_of(options);
-  for (int step = 0; step < steps; ++step) {
-    if (schedule[step] != measured.schedule[step]) return false;
-  }
-  const int all = measured.schedule.default_steps();
-  return (steps == all || (steps < all && all <= 5)) && options.scaling == measured.scaling &&
-         !options.variant;
+  const auto found = std::ranges::find_if(measured_runs(), [&](const Measured& row) {
+    for (int step = 0; step < steps; ++step) {
+      if (schedule[step] != row.schedule[step]) return false;
+    }
+    return steps <= row.schedule.default_steps() && options.scaling == row.scaling;
+  });
+  return found == measured_runs().end() || options.variant ? nullptr : &*found;
 }
 
-int longest_unmeasured_run(int steps, Precision precision) {
+// Whether the steps lift the rounding of a narrow format to a singular value of its own, as
+// `deepseek` does. That shows wherever a matrix does not have full rank.
+bool lifts_rounding(const NewtonSchulz& options, int steps) {
+  double slope = 1;
+  for (int step = 0; step < steps; ++step) slope *= schedule_of(options)[step].a;
+  return slope > 3e4 && !options.variant && !tolerance_of(options);
+}
+
+int longest_unmeasured_run(const NewtonSchulz& options, int steps, Precision precision) {
   if (precision == Precision::fp64) return 5;
-  if (precision == Precision::fp32) return steps <= 5 ? 5 : 3;
-  return precision == Precision::bf16 ? 1 : 2;
+  if (size_of(storage_type(precision)) == 2 || lifts_rounding(options, steps)) return 1;
+  return precision == Precision::fp32 ? 3 : 2;
 }
 
 }  // namespace
 
+bool keeps_promise(const NewtonSchulz& options, int steps, Precision narrow) {
+  if (tolerance_of(options)) return true;  // which has limits of its own
+  const Measured* const found = find_measured(options, steps);
+  return found != nullptr ? narrow != Precision::fp16 || found->suits_fp16
+                          : !lifts_rounding(options, steps);
+}
+
 std::vector<int> default_runs(const NewtonSchulz& options, int steps, Precision precision) {
-  const auto found = std::ranges::find_if(
-      measured_runs(), [&](const Measured& row) { return is_start_of(row, options, steps); });
+  const Measured* const found = find_measured(options, steps);
   const int column = static_cast<int>(precision) - static_cast<int>(Precision::int16);
+  const int unmeasured = longest_unmeasured_run(options, steps, precision);
   std::vector<int> runs;
-  for (int left = steps; left > 0; left -= runs.back()) {
-    const int longest = found == measured_runs().end() ? longest_unmeasured_run(steps, precision)
-                                                       : found->runs.at(column)[runs.size()] - '0';
-    runs.push_back(std::min(left, longest));
-  }
+  for (int left = steps; left > 0; left -= runs.back())
+    runs.push_back(
+        std::min(left, found == nullptr ? unmeasured : found->runs.at(column)[runs.size()] - '0'));
   return runs;
 }
 

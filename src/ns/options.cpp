@@ -46,10 +46,11 @@ Precision precision_of(const NewtonSchulz& options, Index short_side, Index long
   if (is_demanding && has_fp64) return Precision::fp64;
   // The narrow formats have been held to the promise on real matrices only.
   if (tolerance < 5e-3 || options.rcond || complex) return Precision::fp32;
-  return fast_precision(options.engine, short_side, long_side, processor);
+  const Precision quickest = fast_precision(options.engine, short_side, long_side, processor);
+  return keeps_promise(options, steps_of(options), quickest) ? quickest : Precision::fp32;
 }
 
-// What `fast` makes its promise about.
+// What `fast` has been held to on momenta from real training.
 bool is_promised(const NewtonSchulz& options, int steps) {
   static const Schedule jordan;
   const auto is_jordan = [](const Coefficients& step) { return step == jordan[0]; };
@@ -121,6 +122,7 @@ void validate(const NewtonSchulz& options, Processor processor) {
   if (options.rcond)
     validate_rcond(options, *options.rcond, precision_of(options, 0, 0, processor));
   if (options.variant) validate_variant(*options.variant, options.schedule);
+  require_bounded(schedule_of(options), steps);
   require(options.deflation != Deflation::on ||
               (!options.variant && !tolerance_of(options) && options.scaling != Scaling::aol),
           "deflation is on, but needs a fixed schedule: no variant, tolerance or AOL scaling");
@@ -152,17 +154,14 @@ Choice choose(const NewtonSchulz& options, Index rows, Index columns, Processor 
   choice.details = backend.details;
   choice.algorithm = choose_algorithm(options, short_side, long_side);
   if (options.algorithm == Algorithm::automatic && is_promised(options, choice.steps) &&
-      choice.precision == backend.fast && short_side < backend.least_side_for_fast_runs)
+      choice.precision == Precision::fp16 && short_side < backend.least_side_for_fast_runs)
     choice.algorithm = Algorithm::standard;
   if (choice.runs.empty()) {
     choice.runs = choice.algorithm == Algorithm::standard
                       ? std::vector(choice.steps, 1)
                       : default_runs(options, choice.steps, choice.precision);
   }
-  if (choice.algorithm == Algorithm::gram && is_promised(options, choice.steps))
-    choice.runs = {3, 2};  // in fp32 too, where one unchecked run can break the promise
   choice.may_deflate = !complex && may_deflate(options, choice.steps, short_side, processor);
-  choice.may_join_runs = choice.may_deflate;
   if (options.algorithm == Algorithm::automatic && std::ssize(choice.runs) == choice.steps)
     choice.algorithm = Algorithm::standard;
   choice.step_products = step_products(options, choice.steps);

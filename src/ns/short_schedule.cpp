@@ -96,10 +96,12 @@ bool replace_by_preimages(std::span<const Step> steps, double bound, std::span<d
     if (sigma <= bound) continue;
     const double exact = image(steps, sigma), wanted = std::clamp(exact, least, most);
     if (!(std::abs(wanted - exact) <= largest_fit_error && least < most)) return false;
-    int i = intervals;  // the last crossing is the least steep
-    while ((images.at(i) - wanted) * (images.at(i - 1) - wanted) > 0) --i;
-    const double rise = images.at(i) - images.at(i - 1);
-    sigma = bound * (i - (rise == 0 ? 0 : (images.at(i) - wanted) / rise)) / intervals;
+    // The last crossing is the least steep. One at a turning point may lie between two images.
+    const auto miss = [&](int i) { return images.at(i) - wanted; };
+    int i = intervals;
+    while (i > 1 && miss(i) * miss(i - 1) >= 0 && std::abs(miss(i)) > 1e-4) --i;
+    const bool crosses = miss(i) * miss(i - 1) < 0;
+    sigma = bound * (i - (crosses ? miss(i) / (miss(i) - miss(i - 1)) : 0)) / intervals;
   }
   return true;
 }

@@ -108,6 +108,21 @@ double gradient_factor(const SumOfSquares& squares, std::optional<double> limit,
   return std::min(1.0, *limit / squares.unit / (norm + 1e-6 / squares.unit)) / scale;
 }
 
+// It communicates only while a parameter whose rule waits for a gradient has taken no step.
+std::vector<Index> still_waiting(const Communicator& comm, const Registry& registry,
+                                 std::span<const SumOfSquares> squares) {
+  std::vector<Index> waiting;
+  for (Index i = 0; i < std::ssize(squares); ++i) {
+    const Record& record = registry.records[i];
+    if (record.clock == 0 && record.gradient && registry.groups[record.group]->waits_for_gradient)
+      waiting.push_back(i);
+  }
+  if (waiting.empty()) return waiting;
+  const std::vector<double> norms = global_norms(comm, registry, squares);
+  std::erase_if(waiting, [&](Index i) { return norms[i] > 0; });
+  return waiting;
+}
+
 }  // namespace
 
 Fingerprint fingerprint_of(const Registry& registry, const Controls& controls) {
@@ -184,6 +199,7 @@ Decision Preflight::decide(const Communicator& comm, const Registry& registry,
   }
   if (total.replica_check != 0) compare_replicas(comm, registry, squares);
   decision.factor = gradient_factor(total.squares, controls.max_gradient_norm, scale);
+  decision.waiting = still_waiting(comm, registry, squares);
   return decision;
 }
 

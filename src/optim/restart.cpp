@@ -39,6 +39,7 @@ void read(const Device& device, Place in_world, CheckpointReader& reader, std::s
     if (holder) *holder %= in_world.world;  // until a step moves it
     if (holder && holder != in_world.rank) return;
   }
+  if (saved.buffer == "master") state.allocate_seen(device, record);  // while a load may still fail
   const Region region =
       saved.is_weight()
           ? incoming.weight = device.allocate(
@@ -82,7 +83,10 @@ void OptimizerState::save(const std::filesystem::path& folder, const SaveOptions
   Manifest draft;
   agree(comm, [&] {
     require_whole();
-    for (const Record& record : records) copy_owned_weights(record);
+    for (Index i = 0; i < count(); ++i) {
+      copy_owned_weights(records[i]);
+      update_master(i);
+    }
     std::vector<StateLayout> layouts(records.size());
     for (std::size_t i = 0; i < records.size(); ++i) layouts[i] = state(i).layout;
     draft = manifest_of(registry, controls, layouts, comm.size(), options);
@@ -148,6 +152,7 @@ Loaded OptimizerState::load(const std::filesystem::path& folder, const LoadOptio
     replace_state(i, std::move(incoming[i].state), restoration.saved[i]->clock);
     const Tensor& weight = registry.records[i].weight.tensor;
     if (options.weights) device_->copy(row_major(incoming[i].weight.bytes.data(), weight), weight);
+    trust_master(i, false);
   }
   device_->wait();
   for (std::size_t g = 0; g < registry.groups.size(); ++g)

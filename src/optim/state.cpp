@@ -147,6 +147,7 @@ void OptimizerState::give_to_owners(std::span<const Index> parameters) {
     const std::vector<Partition> partitions = choose_owners(
         registry, parameters, {comm.size(), registry.processor(), controls.distribution});
     for (const Index i : parameters) {
+      update_master(i);
       const Record& whole = registry.records[i];
       const Partition& partition = partitions[owned.size()];
       const auto shard = [&](const char* role, ScalarType type) {
@@ -170,8 +171,11 @@ void OptimizerState::give_to_owners(std::span<const Index> parameters) {
   });
   for (auto next = owned.begin(); const Index i : parameters) {
     auto& [record, cut] = *next++;
+    const bool was_set = std::exchange(cut.seen, std::nullopt).has_value();
     replace_state(i, std::move(cut), record.clock);
     registry.records[i] = std::move(record);
+    copy_owned_weights(registry.records[i]);
+    if (was_set) trust_master(i, false);
   }
 }
 

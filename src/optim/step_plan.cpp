@@ -15,6 +15,7 @@ Slot make_slot(const Record& record, const State& state, const std::vector<std::
   slot.arithmetic = arithmetic_type(record.weight.tensor.type);
   for (const std::string& name : buffers) slot.buffers[slot.state_count++] = stack(name).data;
   slot.master = stack("master").data;
+  if (state.seen) slot.seen = stack_of(state.seen_weights(record)).data;
   slot.weight = stack("weight");
   slot.state = stack({});
   slot.gradient =

@@ -126,6 +126,7 @@ void bind(nb::module_& core) {
       .def("add_group", &Stepper::add_group, nb::arg(), nb::arg().none())
       .def("configure", &Stepper::configure)
       .def("add", &Stepper::add)
+      .def("have_started", &Stepper::have_started)
       .def("held_state", &Stepper::held_state)
       .def("set_gradients", &Stepper::set_gradients)
       .def("step", &Stepper::step, nb::arg().none());

@@ -53,14 +53,25 @@ class Stepper {
            const Form& form, const std::map<std::string, Array>& state, Index clock) {
     const Turn turn(context_);
     core_->visit([&]<class Exec>(Optimizer<Exec>& optimizer, const Exec& exec) {
-      std::vector<typename Optimizer<Exec>::LentBuffer> lent;
-      lent.reserve(state.size());
+      std::map<std::string, detail::Borrowed> lent;
       for (const auto& [key, buffer] : state)
-        lent.emplace_back(key, detail::ref_for(exec, written(buffer)));
+        lent[key].tensor = detail::writable<Exec>(detail::ref_for(exec, written(buffer)));
       parameters_.push_back(optimizer.add(detail::handle_of(groups_.at(group)), name,
                                           detail::ref_for(exec, written(weight)),
                                           partition_of(sharding), form_of(form)));
-      optimizer.borrow_state(parameters_.back(), lent, clock);
+      // In PyTorch the weights always win over their master, which spares the optimizer a copy.
+      detail::concerning(
+          [&] { detail::state_of(optimizer).borrow_state(parameters_.back().index, lent, clock); },
+          "parameter ", detail::Quoted{name});
+    });
+  }
+
+  /// For each parameter, whether it has taken a step.
+  std::vector<bool> have_started() {
+    return core_->visit([&](auto& optimizer, const auto&) {
+      std::vector<bool> all(parameters_.size());
+      for (std::size_t i = 0; i < all.size(); ++i) all[i] = optimizer.steps(parameters_[i]) > 0;
+      return all;
     });
   }
 

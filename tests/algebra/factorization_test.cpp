@@ -120,6 +120,21 @@ TEST_CASE("a factorization has the same bits in a batch as alone, and a NaN stay
   }
 }
 
+TEST_CASE("a few rows are completed to the basis that rows of zeros would give") {
+  for (const auto& shape : {std::pair(3, 20), {1, 100}, {33, 130}}) {
+    const Index given = shape.first, side = shape.second;
+    const Dense gaussian = noise(side, side, 1);
+    on_threads_and_teams<double>(side, side, [&]<class Layout>(auto& engine, Layout) {
+      const auto few = view_of<double, Layout>(gaussian);
+      const auto padded = view_of<double, Layout>(
+          tabulate(side, side, [&](Index i, Index j) { return i < given ? gaussian(i, j) : 0; }));
+      engine.assign(general(few), orthonormal_rows(general(few).row_range(0, given)));
+      engine.assign(general(padded), orthonormal_rows(general(padded)));
+      CHECK(error(dense(few), dense(padded)) < factorization_error<double>);
+    });
+  }
+}
+
 TEST_CASE("factorizations refuse shapes that do not fit") {
   Engine<Exec> engine;
   const auto matrix = [](Index rows, Index cols) { return view_of(Dense{rows, cols}); };

@@ -106,7 +106,7 @@ class Orthogonalize(ProgramTest):
 
     def test_divergence_is_an_error(self):
         self.save("in", {"w": noise(4, 4)})
-        self.refuse("diverged", "orthogonalize", "in", "out", "--coefficients", "9,9,9", status=1)
+        self.refuse("diverges", "orthogonalize", "in", "out", "--coefficients", "3.44,4.78,2.03")
 
     def test_bad_flags_are_refused_by_cause(self):
         self.save("in", {"w": noise(4, 6)})

@@ -65,7 +65,7 @@ class Step(ProgramTest):
         self.save("p", {"w": noise(4, 6), "mask": np.full(2, -np.inf, np.float32)})
         self.save("g", {"w": noise(4, 6)})
         self.succeed(*STEP, "g")
-        self.refuse('"w" has diverged', *STEP, "g", "--coefficients", "9,9,9", status=1)
+        self.refuse("the schedule diverges", *STEP, "g", "--coefficients", "9,9,9")
         self.refuse('"w" has diverged', *STEP, "g", "--lr", "1e39", status=1)
         self.save("g", {"mask": noise(2)})
         self.refuse('"mask" has an infinity', *STEP, "g")

@@ -56,22 +56,15 @@ TEST_CASE("fast keeps the accuracy promise, as it is here and as it is on a GPU"
   for (const auto& shape : {std::pair(384, 1536), {32, 96}, {200, 200}, {301, 67}}) {
     for (const auto& input : hard_inputs(shape.first, shape.second)) {
       const Dense exact = exact_ns(input.second);
-      const double largest = Svd(exact).sigma[0];
-      const Precision on_gpu = shape.first > 32 ? Precision::fp16 : Precision::fp32;
-      for (const Precision precision : {Precision::fast, on_gpu}) {
-        INFO(input.first, " at ", shape.first, " x ", shape.second, " in ", name_of(precision));
-        // The promise allows PyTorch's error, which on rank 1 is 1.18. Only fp16 needs any of that.
-        const bool allowed_more =
-            input.first == "rank 1" && resolved(precision, exact) == Precision::fp16;
-        const Dense actual = ns(input.second, {.precision = precision});
-        CHECK(error(actual, exact) <= (allowed_more ? 0.2 : 0.05));
-        CHECK(Svd(actual).sigma[0] <= largest + 0.05);
-      }
-      if (shape.first == 32) continue;
-      INFO(input.first, " at ", shape.first, " x ", shape.second, ", deflated as on a GPU");
-      const Dense deflated = deflated_on_gpu(input.second).result;
-      CHECK(error(deflated, exact) <= (input.first == "rank 1" ? 0.2 : 0.05));
-      CHECK(Svd(deflated).sigma[0] <= largest + 0.05);
+      const double largest = spectral_norm(exact);
+      const auto check = [&](const Dense& actual, const char* way) {
+        INFO(input.first, " at ", shape.first, " x ", shape.second, doctest::String(way));
+        CHECK(error(actual, exact) <= 0.05);
+        CHECK(spectral_norm(actual) <= largest + 0.05);
+      };
+      check(ns(input.second), "");
+      check(as_on_gpu({input.second}, {}).front().result, ", as on a GPU");
+      if (shape.first > 32) check(deflated_on_gpu(input.second).result, ", deflated as on a GPU");
     }
   }
 }
@@ -118,7 +111,7 @@ TEST_CASE("inputs that broke other implementations") {
     INFO(name_of(precision));
     const bool half =
         detail::size_of(detail::storage_type(resolved(precision, Dense{512, 1408}))) == 2;
-    const double bound = half ? 0.05 : 0.005;  // for 16 bits, the promise's
+    const double bound = half ? 0.03 : 0.005;
     const NewtonSchulz usual{.precision = precision};
     const NewtonSchulz no_eps{.eps = 0, .precision = precision};
     const Dense direction{1, 2, {0.417862, 0.557149}};

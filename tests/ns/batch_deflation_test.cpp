@@ -59,8 +59,9 @@ TEST_CASE("each matrix of a batch takes its own way, also after a failed proof o
                       {.precision = Precision::fp64, .runs = runs, .deflation = Deflation::on});
     });
     CHECK(std::ranges::count(events.kernels, "kmuon::ns::jacobi") == 1);
-    // The residuals, and the proof's two for matrices 1 to 4 and for 6 to 7.
-    CHECK(std::ranges::count(events.kernels, "kmuon::algebra::measure") == 1 + 2 * 2);
+    // The residuals, two for the shrunken pairs, and the proof's two for matrices 1 to 4 and for 6
+    // to 7.
+    CHECK(std::ranges::count(events.kernels, "kmuon::algebra::measure") == 1 + 2 + 2 * 2);
     for (std::size_t i = 0; i < cases.size(); ++i) {
       INFO("matrix ", i, " in ", runs.size(), " runs");
       CHECK(all[i].taken.saved_steps == cases[i].second);
@@ -81,15 +82,12 @@ TEST_CASE("a GPU's deflation keeps the function of any schedule") {
   int saved = 0;
   for (const std::string_view name : Schedule::names()) {
     const Schedule schedule = Schedule::named(name);
-    Polynomials steps;
-    for (int i = 0; i < schedule.default_steps(); ++i)
-      steps.push_back({schedule[i].a, schedule[i].b, schedule[i].c});
     INFO(name);
     const Orthogonalized one =
         as_on_gpu({input},
                   {.schedule = schedule, .precision = Precision::fp64, .deflation = Deflation::on})
             .front();
-    CHECK(error(one.result, exact_ns(input, steps)) < 0.007);
+    CHECK(error(one.result, exact_ns(input, polynomials_of(schedule))) < 0.007);
     saved += int{one.taken.saved_steps > 0};
   }
   CHECK(saved >= 6);

@@ -167,6 +167,29 @@ TEST_CASE("where a few columns hold most of the norm, fast keeps a fifth of PyTo
   }
 }
 
+TEST_CASE("deflation keeps a row of zeros, and the relative accuracy of a weak one") {
+  const Svd svd(noise(256, 300, 4));
+  // In the second, the pairs hold so much of the norm that X itself is changed.
+  for (const double power : {1, 3}) {
+    const Dense whole = svd.with([=](Index k) { return std::pow(k + 1, -power); });
+    const Dense wide = tabulate(256, 300, [&](Index i, Index j) {
+      return static_cast<float>(whole(i, j) * (i % 4 == 0 || j == 1 ? 0 : i % 4 == 1 ? 1e-6 : 1));
+    });
+    const Dense exact = exact_ns(wide);
+    for (const bool is_tall : {false, true}) {
+      const Deflated one = deflated(is_tall ? transpose(wide) : wide, {.deflation = Deflation::on});
+      const Dense result = is_tall ? transpose(one.result) : one.result;
+      CHECK(one.taken.deflated_pairs > 0);
+      CHECK(norm(rows_of(transpose(result), 1, 1)) == 0);
+      for (Index i = 0; i < 256; i += 4) {
+        CHECK(norm(rows_of(result, i, 1)) == 0);
+        if (detail::runs_on_host<Exec>)  // a GPU's fp16 cannot hold it
+          CHECK(error(rows_of(result, i + 1, 1), rows_of(exact, i + 1, 1)) < 0.01);
+      }
+    }
+  }
+}
+
 TEST_CASE("deflation leaves zeros, and spreads a NaN through its matrix") {
   CHECK(deflated(Dense{40, 50}, {.deflation = Deflation::on}).result == Dense{40, 50});
   Dense input = noise(40, 50, 5);

@@ -98,17 +98,32 @@ TEST_CASE("default runs follow the precision and the schedule") {
   CHECK(choice_for(64, 256,
                    {.schedule = Schedule::named("you"), .steps = 4, .precision = Precision::bf16})
             .runs == Runs{1, 2, 1});
-  CHECK(choice_for(64, 256, {.precision = Precision::fp16}).runs == Runs{3, 2});
-  CHECK(choice_for(64, 256, {.schedule = other, .precision = Precision::fp16}).runs ==
-        Runs{2, 2, 1});
-  CHECK(choice_for(64, 256, {.steps = 6, .precision = Precision::fp16}).runs == Runs{2, 2, 2});
-  CHECK(choice_for(64, 256, {.precision = Precision::fp32}).runs == Runs{5});
+  CHECK(choice_for(64, 256, {.precision = Precision::fp16}).runs == Runs{2, 2, 1});
+  CHECK(choice_for(64, 256, {.schedule = other, .precision = Precision::fp32}).runs == Runs{3, 2});
+  CHECK(choice_for(64, 256, {.steps = 6, .precision = Precision::fp16}).runs == Runs(6, 1));
+  CHECK(choice_for(64, 256, {.precision = Precision::fp32}).runs == Runs{3, 2});
+  CHECK(choice_for(64, 256, {.steps = 9}).precision == Precision::fp32);
+  CHECK(choice_for(64, 256, {.steps = 9}).runs == Runs(9, 1));
   CHECK(choice_for(64, 256, {.steps = 7, .precision = Precision::fp32}).runs == Runs{3, 3, 1});
   CHECK(choice_for(64, 256, {.steps = 7, .precision = Precision::fp64}).runs == Runs{5, 2});
   CHECK(choice_for(64, 256, {.precision = Precision::bf16}).algorithm == Algorithm::standard);
   CHECK(choice_for(16, 256, {}).runs == Runs{3, 2});
   CHECK(choice_for(64, 64, {}).runs == Runs{1, 1, 1, 1, 1});
   CHECK(choice_for(64, 64, {.runs = {1, 4}}).algorithm == Algorithm::gram);
+}
+
+TEST_CASE("a very long matrix is right, in a workspace of under three times its size") {
+  NEEDS("a CPU", detail::runs_on_host<Exec>)
+  for (const auto& shape : {std::pair(1, 6'000'000), {6'000'000, 1}, {1'000'000, 17}}) {
+    const Kokkos::View<float**, Right> view(Kokkos::view_alloc("", Kokkos::WithoutInitializing),
+                                            shape.first, shape.second);
+    CHECK(Plan(Exec{}, view).workspace_bytes() < 3 * 4 * shape.first * shape.second);
+  }
+  for (const Dense& input : {noise(3, 70'001, 1), noise(32'800, 50, 2)}) {
+    const auto view = view_of(input);
+    orthogonalize(Exec{}, view, view);
+    CHECK(error(dense(view), ExactNs(input, jordan()).result) < 2e-3);
+  }
 }
 
 TEST_CASE("fast is int16 on x86, except for tiny matrices") {

@@ -18,6 +18,10 @@ Orthogonalizer with_options(const NewtonSchulz& options) {
   };
 }
 
+Orthogonalizer on_gpu(const NewtonSchulz& options) {
+  return [options](const Dense& input) { return as_on_gpu({input}, options).front().result; };
+}
+
 // A tanh network that learns to copy a random one, on inputs whose variances fall like a power.
 struct Student {
   static constexpr std::array<Index, 5> widths{384, 256, 320, 64, 24};
@@ -87,11 +91,11 @@ TEST_CASE("on momenta from training, fast has at most a fifth of PyTorch's error
       deflated += int{orthogonalize(Exec{}, momentum, momentum).saved_steps > 0};
       const double allowed = error(pytorch_ns(input), exact) / 5;
       CHECK(error(dense(momentum), exact) <= allowed);
+      CHECK(error(on_gpu({})(input), exact) <= allowed);
       if (std::min(input.rows, input.cols) < 256) continue;
-      const Orthogonalized on_gpu = deflated_on_gpu(input);
-      in_batches += int{on_gpu.taken.saved_steps > 0};
-      // Unasked, a GPU deflates only far larger sides, on which the pairs' rounding weighs less.
-      CHECK(error(on_gpu.result, exact) <= allowed * 5 / 4);
+      const Orthogonalized one = as_on_gpu({input}, {.deflation = Deflation::on}).front();
+      in_batches += int{one.taken.saved_steps > 0};
+      CHECK(error(one.result, exact) <= allowed);
     }
   }
   CHECK(deflated >= (on_cpu ? 4 : 0));  // or this would say nothing about deflation
@@ -161,6 +165,48 @@ TEST_CASE("what the search once found stays mended") {
   }
 }
 
+TEST_CASE("fp16 carries what rounding a nearly constant matrix loses") {
+  const Dense input = tabulate(40, 100, [](Index i, Index j) {
+    return static_cast<float>(1.37 + (i == j ? 5e-4 : 0) + (i < 9 && j < 30 ? 4e-4 : 0));
+  });
+  const Dense exact = exact_ns(input);
+  for (const Algorithm algorithm : {Algorithm::standard, Algorithm::gram}) {
+    const NewtonSchulz options{.precision = Precision::fp16, .algorithm = algorithm};
+    CHECK(error(on_gpu(options)(input), exact) < 0.03);
+    CHECK(error(with_options(options)(transpose(input)), transpose(exact)) < 0.03);
+  }
+  const NewtonSchulz deflating{.precision = Precision::fp16, .deflation = Deflation::on};
+  CHECK(error(on_gpu(deflating)(input), exact) < 0.03);
+  CHECK(error(with_options(deflating)(input), exact) < 0.03);
+}
+
+TEST_CASE("a GPU gives up deflating where the rounding of R has moved a weak pair") {
+  const Structured finding{
+      74,
+      227,
+      {{Term::constant, 0.00030369874581397571, 1, 0.58774, 0.904207, 0.137186, 0.970689, 128, 108},
+       {Term::constant, -0.14920033248024703, -1, 0.153696, 0.0562026, 0.0193148, 1, 10, 197},
+       {Term::cluster, -3.0928976598647675, -1, 0.0501629, 0.111494, 0.866932, 1, 2, 608},
+       {Term::cluster, -3.3493258608674754, 1, 0.504483, 0.697697, 0.0147787, 0.992573, 35, 6}}};
+  const Dense input = finding.matrix();
+  CHECK(score(input, deflated_on_gpu(input).result, {.is_fp16 = true}).share() < 0.5);
+}
+
+TEST_CASE("steep schedules are right on rows and columns that repeat") {
+  const Dense gaussian = noise(400, 600, 1);
+  for (const auto& test : {std::pair("cans", 2), {"deepseek", 30}}) {
+    const Schedule schedule = Schedule::named(test.first);
+    for (const bool of_rows : {true, false}) {
+      const Dense input = tabulate(400, 600, [&](Index i, Index j) {
+        return of_rows ? gaussian(i % test.second, j) : gaussian(i, j % test.second);
+      });
+      INFO(test.first);
+      CHECK(error(with_options({.schedule = schedule})(input),
+                  ExactNs(input, polynomials_of(schedule)).result) < 0.05);
+    }
+  }
+}
+
 TEST_CASE("dependent rows in a GPU's block of vectors do not tilt its pairs") {
   const Structured finding{
       96,
@@ -187,40 +233,56 @@ TEST_CASE("the search finds what one unchecked run does in fp32") {
 }
 
 struct Territory {
-  const char* name;
+  std::string name;
   Orthogonalizer orthogonalizer;
   Sides sides;
   int climbs;  // of the long search
   int trials;
-  double most = 1;  // of the promise
+  Promise promise{};
 };
 
-// Each of the ways that `fast` takes. A GPU's fp16 keeps only a weaker bound.
-std::vector<Territory> territories() {
-  const NewtonSchulz steps{.precision = Precision::fp16, .algorithm = Algorithm::standard};
-  const auto in_batches = [](Precision precision) {
-    return [precision](const Dense& input) { return deflated_on_gpu(input, precision).result; };
-  };
-  std::vector<Territory> all{
-      {"fp32", with_options({}), {1, on_cpu ? 48 : 32}, 10, 2000},
-      {"single steps in fp16", with_options(steps), {33, 64}, 5, 800, 8},
-      {"two runs in fp16", with_options({.precision = Precision::fp16}), {384, 384}, 1, 100, 8},
-      {"a GPU's deflation in fp16", in_batches(Precision::fp16), {384, 384}, 1, 100, 8},
-      {"a GPU's deflation in fp32", in_batches(Precision::fp32), {64, 96}, 2, 800}};
+// Each of the ways that `fast` takes with `jordan`. Small sides allow more trials of the same way.
+std::vector<Territory> ways_of_jordan() {
+  const Promise fp16{.is_fp16 = true};
+  const NewtonSchulz runs{.algorithm = Algorithm::gram}, deflating{.deflation = Deflation::on};
+  const NewtonSchulz wide{.precision = Precision::fp32, .deflation = Deflation::on};
+  std::vector<Territory> all{{"fp32", with_options({}), {1, on_cpu ? 48 : 32}, 6, 2000},
+                             {"a GPU's single steps", on_gpu({}), {33, 64}, 5, 800, fp16},
+                             {"a GPU's single steps", on_gpu({}), {65, 383}, 2, 200, fp16},
+                             {"a GPU's runs", on_gpu(runs), {33, 64}, 5, 800, fp16},
+                             {"a GPU's runs", on_gpu({}), {384, 1024}, 1, 100, fp16},
+                             {"a GPU's deflation", on_gpu(deflating), {64, 96}, 5, 600, fp16},
+                             {"a GPU's deflation", on_gpu(deflating), {384, 1024}, 1, 100, fp16},
+                             {"a GPU's deflation in fp32", on_gpu(wide), {64, 96}, 2, 600}};
   if (!on_cpu) return all;
-  all.push_back({"two runs in int16", with_options({}), {49, 255}, 8, 1200});
-  all.push_back({"deflation in int16", with_options({}), {256, 320}, 6, 1000});
-  all.push_back(
-      {"deflation in fp32", with_options({.engine = EngineKind::portable}), {256, 288}, 1, 300});
+  all.push_back({"two runs in int16", with_options({}), {49, 255}, 4, 800});
+  all.push_back({"deflation in int16", with_options({}), {256, 320}, 2, 500});
+  all.push_back({"deflation in int16", with_options({}), {384, 1024}, 1, 100});
+  all.push_back({"deflation in fp32", with_options(wide), {256, 320}, 1, 200});
+  all.push_back({"deflation in fp32", with_options(wide), {384, 1024}, 1, 50});
+  return all;
+}
+
+std::vector<Territory> territories() {
+  std::vector<Territory> all = ways_of_jordan();
+  for (const std::string_view name : Schedule::names()) {
+    if (name == "jordan") continue;
+    const NewtonSchulz options{.schedule = Schedule::named(name)};
+    const Polynomials steps = polynomials_of(options.schedule);
+    all.push_back({std::string(name), with_options(options), {16, 160}, 3, 400, {steps, !on_cpu}});
+    all.push_back(
+        {std::string(name) + " on a GPU", on_gpu(options), {33, 64}, 3, 400, {steps, true}});
+  }
   return all;
 }
 
 TEST_CASE("a short search for bad inputs finds none") {
   for (const Territory& territory : territories()) {
-    const Finding worst =
-        climb(territory.orthogonalizer, territory.sides, 1, territory.trials / 25);
-    INFO(doctest::String(territory.name), ": ", worst);
-    CHECK(worst.score.share() <= territory.most);
+    if (territory.sides.least >= 384) continue;
+    const Finding worst = climb(territory.orthogonalizer, territory.sides, 1, territory.trials / 32,
+                                territory.promise);
+    INFO(territory.name, ": ", worst);
+    CHECK(worst.score.share() <= 1);
   }
 }
 
@@ -228,15 +290,16 @@ TEST_CASE("a short search for bad inputs finds none") {
 TEST_CASE("a long search for bad inputs" * doctest::test_suite("search") * doctest::skip()) {
   const unsigned seed = doctest::getContextOptions()->rand_seed;
   for (const Territory& territory : territories()) {
-    SUBCASE(territory.name) {
+    const std::string name = detail::concat(territory.name, " from ", territory.sides.least);
+    SUBCASE(name.c_str()) {
       Finding worst{};
       for (int i = 0; i < territory.climbs; ++i) {
-        const Finding found =
-            climb(territory.orthogonalizer, territory.sides, 1000 * seed + i, territory.trials);
+        const Finding found = climb(territory.orthogonalizer, territory.sides, 1000 * seed + i,
+                                    territory.trials, territory.promise);
         if (found.score.share() >= worst.score.share()) worst = found;
       }
-      MESSAGE(doctest::String(territory.name), ", seed ", seed, ": ", worst);
-      CHECK(worst.score.share() <= territory.most);
+      MESSAGE(name, ", seed ", seed, ": ", worst);
+      CHECK(worst.score.share() <= 1);
     }
   }
 }

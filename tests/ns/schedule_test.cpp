@@ -5,12 +5,6 @@ namespace {
 
 TEST_SUITE_BEGIN("ns");
 
-Polynomials polynomials_of(const Schedule& schedule, int steps) {
-  Polynomials all(steps);
-  for (int i = 0; i < steps; ++i) all[i] = {schedule[i].a, schedule[i].b, schedule[i].c};
-  return all;
-}
-
 // How far from 1 a schedule leaves singular values that start in [lower, 1], at worst.
 double worst_miss(const Schedule& schedule, int steps, double lower) {
   double worst = 0;
@@ -61,6 +55,23 @@ TEST_CASE("a safety factor spares the closing quintic steps, so that the limit s
   CHECK_REFUSED("expected one of jordan, classic", Schedule::named("best"));
 }
 
+TEST_CASE("a schedule that diverges on [0, 1] is refused, and no named one at any length") {
+  const auto view = view_of(eye(2));
+  const auto run = [&](const Schedule& schedule, int steps) {
+    orthogonalize(Exec{}, view, view, {.schedule = schedule, .steps = steps});
+  };
+  CHECK_REFUSED("diverges: step 1", run({{3.4445, 4.775, 2.0315}}, 1));
+  CHECK_REFUSED("diverges: step 1", run({{3.4445, -4.775, -2.0315}}, 5));
+  CHECK_REFUSED("diverges: step 1", run({{-3.4445, 4.775, -2.0315}}, 5));
+  CHECK_REFUSED("diverges: step 4", run({{3, -4, 2}}, 5));  // though it leaves 1 where it is
+  CHECK(dense(view) == eye(2));
+  for (const std::string_view name : Schedule::names()) {
+    CHECK_NOTHROW(run(Schedule::named(name), 99));
+    CHECK_NOTHROW(run(Schedule::named(name, 1), 99));
+  }
+  CHECK_NOTHROW(run(Schedule::generate(20, 1e-10), 20));
+}
+
 TEST_CASE("each named schedule is its polynomial, applied through an SVD") {
   const Svd basis(noise(64, 200, 3));
   const std::vector inputs{noise(200, 64, 1),
@@ -70,7 +81,7 @@ TEST_CASE("each named schedule is its polynomial, applied through an SVD") {
     const Schedule schedule = Schedule::named(name);
     for (const Dense& input : inputs) {
       INFO(name, " on input ", &input - inputs.data());
-      const Dense expected = exact_ns(input, polynomials_of(schedule, schedule.default_steps()));
+      const Dense expected = exact_ns(input, polynomials_of(schedule));
       const auto miss_in = [&](Precision precision) {
         const auto view = view_of<double>(input);
         orthogonalize(Exec{}, view, view, {.schedule = schedule, .precision = precision});

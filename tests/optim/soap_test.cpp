@@ -179,6 +179,52 @@ TEST_CASE("SOAP recovers from gradients of zero and huge ones, and then allocate
   }
 }
 
+TEST_CASE("SOAP's bases wait for a gradient, also for one matrix of a stack") {
+  const Array stack({2, 9, 9}, ScalarType::fp64), stack_g({2, 9, 9}, ScalarType::fp64);
+  const auto w = view_of<double>(eye(9)), g = view_of<double>(Dense{9, 9});
+  Optimizer<Exec> optimizer;
+  const auto group = optimizer.add_group(quick_soap);
+  const Parameter p = optimizer.add(group, "w", w, g);
+  const Parameter both =
+      optimizer.add(group, "stack", stack.ref, stack_g.ref, {.fold = Fold::stack});
+  const Dense first = noise(18, 9, 1);
+  stack_g.set(tabulate(18, 9, [&](Index i, Index j) { return i < 9 ? first(i, j) : 0; }).values);
+  for (int step = 0; step < 4; ++step) optimizer.step();
+  CHECK(optimizer.steps(p) == 0);
+  CHECK(!optimizer.state(p, "left_basis.0"));
+
+  stack_g.set(first.values);
+  PlainSoap plain{eye(9)};
+  for (Index step = 0; step < 5; ++step) {
+    plain.step(dense(fill(g, noise(9, 9, step))));
+    optimizer.step();
+    if (step > 0) continue;
+    Array found({9, 9}, ScalarType::fp64);
+    found.ref = optimizer.state(both, "left_basis.1").value();
+    const Svd late(rows_of(first, 9, 9));
+    const Dense cosines = Dense{9, 9, found.values()} * late.u;
+    for (Index i = 0; i < 9; ++i) CHECK(std::abs(cosines(i, i)) == doctest::Approx(1));
+    CHECK(norm(rows_of(Dense{18, 9, stack.values()}, 9, 9)) == 0);
+  }
+  CHECK(error(dense(w), plain.w) < 1e-9);
+}
+
+TEST_CASE("SOAP in fp32 does not lift the rounding of a gradient of rank one") {
+  const Dense levels = noise(2, 72, 1);
+  const Dense signs = tabulate(56, 72, [&](Index i, Index j) {
+    return std::round(4 * levels(0, i)) * std::round(4 * levels(1, j));
+  });
+  for (const Dense& gradient : {filled(56, 72, 1), signs, filled(110, 3, 1e-3)}) {
+    const auto w = view_of(Dense{gradient.rows, gradient.cols});
+    Optimizer<Exec> optimizer;
+    optimizer.add(optimizer.add_group(Soap{}), "w", w, view_of(gradient));
+    while (optimizer.steps() < 300) optimizer.step();
+    // Each step but the first is the rate times the gradient's direction, and then decays.
+    const double length = (1 - std::pow(1 - 3e-5, 299)) / 0.01;
+    CHECK(error(dense(w), -length / norm(gradient) * gradient) < 0.01);
+  }
+}
+
 TEST_CASE("SOAP's steps stay bounded where each gradient has only a few rows") {
   for (unsigned seed = 0; seed < 4; ++seed) {
     const auto w = view_of(Dense{200, 16}), g = view_of(Dense{200, 16});
@@ -257,6 +303,10 @@ TEST_CASE("SOAP follows the plain loop on shards, through restarts on other worl
                       gradients.back().ref, cut(e));
       }
       if (stage > 0) optimizer.load(folder.path);
+      if (stage == 0) {  // on gradients of zero
+        optimizer.step();
+        optimizer.set_counters({});
+      }
       while (optimizer.steps() < std::array{1, 5, 8}[stage]) {
         for (std::size_t i = 0; i < sides.size(); ++i)
           gradients[i].set(

@@ -1,4 +1,5 @@
 // 16-bit weights, masters and AMSGrad.
+#include "support/folder.hpp"
 #include "support/ranks.hpp"
 
 namespace kmuon::test {
@@ -34,6 +35,47 @@ TEST_CASE("a master takes the steps of fp32 weights, and the weight is its round
       CHECK(narrow.values() == Array(shape, type).set(wide.values()).values());
       CHECK(optimizer.state(parameter, StateBuffer::momentum)->type == ScalarType::fp32);
     }
+  }
+}
+
+TEST_CASE("a write to a 16-bit weight is kept, and so is one to its master") {
+  using Values = std::vector<double>;
+  const Folder folder;
+  const Values fine{1 + 0x1p-12, 2 + 0x1p-12, 3 + 0x1p-12, 4 + 0x1p-12};
+  for (const ScalarType type : {ScalarType::bf16, ScalarType::fp16}) {
+    const Array weight = Array({2, 2}, type, Order::column_major).set({5, 6, 7, 8});
+    const Array gradient = Array({2, 2}).set({1, 2, 3, 4});
+    Array master({2, 2});
+    Optimizer optimizer;
+    const AnyGroup group = type == ScalarType::bf16 ? AnyGroup(optimizer.add_group(Muon{.lr = 0}))
+                                                    : optimizer.add_group(AdamW{.lr = 0});
+    const Parameter p = optimizer.add(group, "w", weight.ref, gradient.ref);
+    const auto master_after_step = [&] {
+      optimizer.step();
+      const Array copy({2, 2});
+      optimizer.export_state(p, StateBuffer::master, copy.ref);
+      CHECK(weight.values() == Array({2, 2}, type).set(copy.values()).values());
+      return copy.values();
+    };
+    optimizer.step();
+    optimizer.import_state(p, StateBuffer::master, master.set(fine).ref);
+    CHECK(master_after_step() == fine);
+    weight.set({1, 0, 3, 4});
+    CHECK(master_after_step() == Values{fine[0], 0, fine[2], fine[3]});
+
+    weight.set({1, 0, 0, 4});
+    optimizer.save(folder.path, {.weights = false});
+    weight.set({9, 9, 9, 9});
+    optimizer.load(folder.path, {.weights = false});
+    CHECK(master_after_step() == Values{fine[0], 0, 0, fine[3]});
+
+    weight.set({0, 0, 0, 4});
+    master.ref = optimizer.state(p, StateBuffer::master).value();
+    CHECK(master.values() == Values{0, 0, 0, fine[3]});
+    optimizer.step();
+    master.set(fine);  // through a view from before that step
+    weight.set({7, 0, 0, 4});
+    CHECK(master_after_step() == Values{7, fine[1], fine[2], fine[3]});
   }
 }
 

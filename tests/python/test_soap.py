@@ -59,6 +59,17 @@ class Soap(unittest.TestCase):
             for p, q in zip(first, second, strict=True):
                 self.assertTrue(torch.equal(p, q) and p.abs().min() > 0, dtype)
 
+    def test_a_first_gradient_of_zeros_changes_nothing(self):
+        shapes = [(6, 9), (5,)]
+        optimizer = SOAP(parameters(shapes), **QUICK)
+        for p in optimizer.param_groups[0]["params"]:
+            p.grad = torch.zeros_like(p)
+        for _ in range(2):
+            optimizer.step()
+        self.assertEqual([float(state["step"]) for state in optimizer.state.values()], [0, 0])
+        expected = train(SOAP(parameters(shapes), **QUICK), range(5))
+        self.assertTrue(torch.equal(train(optimizer, range(5)), expected))
+
     def test_a_bad_gradient_skips_the_whole_step(self):
         optimizer = SOAP(parameters([(6, 9)]), **QUICK)
         expected = train(SOAP(parameters([(6, 9)]), **QUICK), [1, 2, 3])

@@ -51,10 +51,30 @@ Dense cluster(Index rows, Index cols, const Term& term) {
   return blas_product(transpose(cosines(rows)), cosines(cols));
 }
 
+// A few random rows, or columns, again and again.
+Dense repeats(Index rows, Index cols, const Term& term) {
+  const bool of_rows = term.seed % 2 == 0;
+  Random random(term.seed);
+  Dense tile{of_rows ? term.count : rows, of_rows ? cols : term.count};
+  for (double& entry : tile.values) entry = uniform(random, -1, 1) + uniform(random, -1, 1);
+  return tabulate(rows, cols, [&](Index i, Index j) { return tile(i % tile.rows, j % tile.cols); });
+}
+
+// As under dead units.
+void fade(Dense& sum, const Term& term) {
+  const double factor = term.sign < 0 ? 0 : std::pow(1e-3, 1 - std::min(term.level, 0.0) / 1.5);
+  const Index period = 2 + term.count % 7;
+  for (Index i = 0; i < sum.rows; ++i) {
+    for (Index j = 0; j < sum.cols; ++j)
+      sum(i, j) *= (term.seed % 2 == 0 ? i : j) % period == 1 ? factor : 1;
+  }
+}
+
 Dense pattern(Index rows, Index cols, const Term& term) {
   if (term.kind == Term::constant) return filled(rows, cols, 1);
   if (term.kind == Term::few_values) return few_values(rows, cols, term);
   if (term.kind == Term::cluster) return cluster(rows, cols, term);
+  if (term.kind == Term::repeats) return repeats(rows, cols, term);
   return tabulate(rows, cols, [](Index i, Index j) { return i == j; });
 }
 
@@ -66,7 +86,7 @@ double random_share(Random& random) {
 
 Term random_term(Random& random, double level) {
   const auto corner = [&] { return one_in(random, 2) ? 0 : uniform(random); };
-  return {static_cast<Term::Kind>(random() % 4),
+  return {static_cast<Term::Kind>(random() % 6),
           level,
           one_in(random, 4) ? -1.0 : 1.0,
           corner(),
@@ -108,6 +128,10 @@ Dense Structured::matrix() const {
     return static_cast<Index>(share * static_cast<double>(side));
   };
   for (const Term& term : terms) {
+    if (term.kind == Term::fading) {
+      fade(sum, term);
+      continue;
+    }
     const Dense block = pattern(std::max<Index>(1, part(term.height, rows)),
                                 std::max<Index>(1, part(term.width, cols)), term);
     const Index top = part(term.top, rows - block.rows), left = part(term.left, cols - block.cols);
@@ -121,7 +145,7 @@ Dense Structured::matrix() const {
 }
 
 std::ostream& operator<<(std::ostream& out, const Structured& input) {
-  constexpr std::array kinds{"constant", "few_values", "diagonal", "cluster"};
+  constexpr std::array kinds{"constant", "few_values", "diagonal", "cluster", "repeats", "fading"};
   const std::streamsize precision = out.precision(17);
   out << '{' << input.rows << ", " << input.cols << ", {";
   for (const Term& t : input.terms) {

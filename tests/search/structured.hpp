@@ -11,14 +11,15 @@ namespace kmuon::test {
 
 using Random = std::mt19937_64;
 
-/// One structured matrix, with a Frobenius norm of 10^level, inside a rectangle of the whole.
+/// One structured matrix, with a Frobenius norm of 10^level, inside a rectangle of the whole. But
+/// `fading` adds nothing: it weakens some rows or columns of the terms before it, down to zeros.
 struct Term {
-  enum Kind : std::uint8_t { constant, few_values, diagonal, cluster } kind;
+  enum Kind : std::uint8_t { constant, few_values, diagonal, cluster, repeats, fading } kind;
   double level;
   double sign;
   // As shares of the sides, so that a term survives a change of shape. It has at least one entry.
   double top, left, height, width;
-  int count;  // of distinct values, or of equal singular values
+  int count;  // of distinct values or lines, or of equal singular values
   unsigned seed;
 };
 

@@ -62,14 +62,14 @@ double spectral_norm(const Dense& a) {
   return std::sqrt(eigenvalues_of(gram, false).back());
 }
 
-ExactJordan::ExactJordan(const Dense& a) {
+ExactNs::ExactNs(const Dense& a, const Polynomials& steps) {
   const double scale = 1 / std::max(norm(a), 1e-7);
   Dense vectors = short_side_gram(a);
   const std::vector<double> eigenvalues = eigenvalues_of(vectors, true);
   Dense scaled = vectors;
   for (Index k = 0; k < vectors.rows; ++k) {
     double square = std::max(0.0, eigenvalues[k]) * scale * scale, gain = scale;
-    for (const auto& [c1, c3, c5] : jordan()) {
+    for (const auto& [c1, c3, c5] : steps) {
       const double factor = c1 + square * (c3 + square * c5);
       gain *= factor;
       square *= factor * factor;
@@ -80,10 +80,10 @@ ExactJordan::ExactJordan(const Dense& a) {
   result = times_short_side(gemm(vectors, true, scaled, false), a);
 }
 
-Dense pytorch_ns(const Dense& input) {
+Dense pytorch_ns(const Dense& input, const Polynomials& steps) {
   Dense x = stored_in_bf16(1, input);
   x = stored_in_bf16(1 / std::max(nearest_bf16(norm(x)), 1e-7), x);
-  for (const auto& [a, b, c] : jordan()) {
+  for (const auto& [a, b, c] : steps) {
     const Dense r = stored_in_bf16(1, short_side_gram(x));
     x = stored_in_bf16(1, times_short_side(stored_in_bf16(c, blas_product(r, r), b, &r), x), a, &x);
   }

@@ -26,18 +26,25 @@ using Polynomials = std::vector<std::array<double, 3>>;
 
 inline Polynomials jordan(int steps = 5) { return Polynomials(steps, {3.4445, -4.7750, 2.0315}); }
 
+/// The first steps of a `Schedule`, by default its own number of them.
+Polynomials polynomials_of(const auto& schedule, int steps = -1) {
+  Polynomials all(steps < 0 ? schedule.default_steps() : steps);
+  for (int i = 0; i < std::ssize(all); ++i) all[i] = {schedule[i].a, schedule[i].b, schedule[i].c};
+  return all;
+}
+
 Dense exact_ns(const Dense& a, const Polynomials& steps = jordan());
 
-/// Five `jordan` steps through the Gram matrix's eigenvectors, which is quicker than an SVD.
-struct ExactJordan {
+/// The same through the Gram matrix's eigenvectors, which is quicker than an SVD.
+struct ExactNs {
   Dense result;
   double largest = 0;  ///< of its singular values
 
-  explicit ExactJordan(const Dense& a);
+  ExactNs(const Dense& a, const Polynomials& steps);
 };
 
-/// Five `jordan` steps with the roundings to bf16 of `torch.optim.Muon`.
-Dense pytorch_ns(const Dense& input);
+/// With the roundings to bf16 of `torch.optim.Muon`.
+Dense pytorch_ns(const Dense& input, const Polynomials& steps = jordan());
 
 struct ReferenceMuon {
   Dense weight;

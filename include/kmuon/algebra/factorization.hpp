@@ -11,7 +11,8 @@ struct OrthonormalRows {
 };
 
 /// Row i of the result is the unit vector that row i of A adds to the span of those above it. If
-/// it adds none, it is some other one at right angles to them. A has no more rows than columns.
+/// it adds none, or if A has no such row, it is some other one at right angles to them. The result
+/// has at least A's rows, and no more rows than columns.
 template <AnyMatrix A>
 KOKKOS_FUNCTION OrthonormalRows<A> orthonormal_rows(const A& a) {
   return {a};

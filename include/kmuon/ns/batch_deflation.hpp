@@ -2,19 +2,21 @@
 //
 // All matrices have one bound, and one short schedule. In each, every singular value above the
 // bound gives way to one below it that has the same image. A matrix with too many of those takes
-// the plain steps. The host waits twice, and the GPU has other work both times.
+// the plain steps, and so does one that fails a check. The host waits twice, and the GPU has other
+// work both times.
 #pragma once
 
 #include <vector>
 
 #include <kmuon/ns/batch_pairs.hpp>
+#include <kmuon/ns/normalize.hpp>
 
 namespace kmuon::detail {
 
 /// What goes between the host and the GPU, for each matrix of a batch.
 template <class Executor>
 struct DeflationNotes {
-  static constexpr Index each = 2 * largest_small_side;
+  static constexpr Index each = 4 * largest_small_side;
 
   DeflationNotes() = default;
   explicit DeflationNotes(Index count)
@@ -40,7 +42,7 @@ class BatchDeflater {
         steps_(options.steps, options.step_count),
         ranks_(ranks),
         block_(thin.v.rows),
-        bound_(widest / room_for_proof),
+        bound_(widest / room),
         schedule_(steps_, (bound_ + widest) / 2, bound_),
         pairs_(engine, thin, w.count) {}
 
@@ -59,16 +61,14 @@ class BatchDeflater {
 
     const auto deflates = [&](Index i) { return taken[i].runs > 0; };
     for_ranges(deflates, [&](Index first, Index count) { begin_run(first, count); });
+    pairs_.measure(all.gram.r, numbers(block_, block_), numbers(2 * block_, block_),
+                   numbers(3 * block_, block_));
     fetch_notes(
         [&] { for_ranges(deflates, [&](Index first, Index count) { end_run(first, count); }); });
 
-    // A shrunken X has the same result as X, so the plain steps can start from it.
-    const auto has_failed = [&](Index i) {
-      return deflates(i) && !schedule_.serves(bound_ * proven_bound(*on_host(i)));
-    };
+    const auto has_failed = [&](Index i) { return deflates(i) && !passes(on_host(i), taken[i]); };
     for_ranges(has_failed, [&](Index first, Index count) {
-      const MatrixFor<Engine> x = matrices(first, count).x;
-      engine_.assign(x, bound_ * x);
+      normalize(engine_.executor, w_, options_, first, count);
       take_plain_steps_to_y(first, count, false);
     });
     for_ranges([&](Index i) { return !deflates(i); },
@@ -80,9 +80,13 @@ class BatchDeflater {
   using Real = typename BatchPairs<Engine>::Real;
   using Full = typename BatchPairs<Engine>::Full;
 
-  // By so much the proven bound exceeds the true one, if thousands of singular values lie near it.
-  // The schedule is fitted to half of that room: it serves the rest, and has half of the error.
-  static constexpr double room_for_proof = 1.25;
+  template <class T>
+  static constexpr bool stores = std::is_same_v<typename Engine::value_type, T>;
+
+  // The proven bound is up to 1.25 times the true one, if thousands of singular values lie near it.
+  // In fp16 a smaller bound also leaves less of R's rounding, which `fast` needs on short sides.
+  // The schedule is fitted to half of the room: it serves the rest, and has half of the error.
+  static constexpr double room = stores<Float16> ? 1.4 : 1.25;
 
   [[nodiscard]] PolarMatrices<Engine> matrices(Index first, Index count) const {
     return w_.matrices<Engine>(first, count);
@@ -101,7 +105,7 @@ class BatchDeflater {
   }
   /// Every rank must take the same way, though a vendor's products may round differently on each.
   void fetch_notes(FunctionRef<> queue_more) const {
-    if (ranks_ != nullptr) ranks_->broadcast(operand_in(numbers(0, 2 * block_)).tensor());
+    if (ranks_ != nullptr) ranks_->broadcast(operand_in(numbers(0, 4 * block_)).tensor());
     const auto& exec = *engine_.executor.exec;
     notes_.numbers.download(exec, [&] { blas::wait_behind(exec, queue_more); });
   }
@@ -115,28 +119,47 @@ class BatchDeflater {
     }
   }
 
-  /// Replaces a matrix's Ritz values by what X / bound is to lose of each pair. Returns no runs if
-  /// the matrix cannot be deflated.
+  /// Replaces a matrix's Ritz values by what X / bound is to lose of each pair, and their residuals
+  /// by the eigenvalues that this is to leave. Returns no runs if the matrix cannot be deflated.
   [[nodiscard]] Taken choose_shares(Real* notes) const {
     RitzValues ritz(steps_);
     ritz.set(block_, notes, notes + block_);
     const bool has_nan = std::isnan(notes[0]);
-    std::fill_n(notes, block_, Real{0});
+    std::fill_n(notes, 2 * block_, Real{0});
     const Index settled = ritz.settled();
     if (has_nan || !(ritz.bound_after(settled) <= bound_)) return {};
     std::array<double, largest_small_side> small{};
     int k = 0;
     for (; k < settled && ritz.sigma(k) > bound_; ++k) small.at(k) = ritz.sigma(k);
     if (!replace_by_preimages(steps_, bound_, small)) return {};
-    for (int i = 0; i < k; ++i)
+    for (int i = 0; i < k; ++i) {
       notes[i] = static_cast<Real>((1 - small.at(i) / ritz.sigma(i)) / bound_);
+      notes[block_ + i] = static_cast<Real>(std::pow(small.at(i) / bound_, 2));
+    }
     return {schedule_.size(), 1, k};
+  }
+
+  /// Whether the bound is proven, and each pair has come out as planned. One may not have, where
+  /// the rounding errors of R or of the shrinking line up.
+  [[nodiscard]] bool passes(const Real* notes, Taken taken) const {
+    // Over its eigenvalue, a pair's residual turns its image. The error of the eigenvalue itself
+    // moves that image about twice as far. bf16 rounds eight times as much as fp16.
+    constexpr double rounding = stores<BFloat16> ? 8 : 1;
+    constexpr double largest_turn = 0.028 * rounding, largest_move = 0.012 * rounding;
+    double turns = 0;  // in the 4-norm, where one bad pair stands out from the noise in all others
+    for (Index i = 0; i < taken.pairs; ++i) {
+      const double planned = notes[block_ + i];
+      if (!(std::abs(notes[2 * block_ + i]) <= largest_move * planned)) return false;
+      turns += std::pow(notes[3 * block_ + i] / planned, 4);
+    }
+    return std::pow(turns, 0.25) <= largest_turn && schedule_.serves(bound_ * proven_bound(*notes));
   }
 
   /// Shrinks X, and leaves in the notes the norm that proves the bound.
   void begin_run(Index first, Index count) const {
     const PolarMatrices<Engine> m = matrices(first, count);
     pairs_.shrink(m.x, first, 1 / bound_);
+    if (options_.has_lost) engine_.assign(m.x, m.x + unit_of_lost / bound_ * m.y);
     GramPlacement<true>{ranks_}.form_gram(engine_, m.gram.r, m.x);
     begin_step(short_side_engine(engine_, ranks_), m.gram, schedule_.steps().front(), false);
     form_chebyshev(engine_, m.gram, schedule_.steps().front());

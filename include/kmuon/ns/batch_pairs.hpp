@@ -70,6 +70,17 @@ class BatchPairs {
                                       t_.top.as<Narrow>(first, x.batch()));
   }
 
+  /// Once all have shrunk: how far the pairs' eigenvalues in the new R are from the planned
+  /// ones, and the norms of their residuals.
+  void measure(const MatrixFor<Engine, Structure::symmetric>& r, const Full& planned,
+               const Full& misses, const Full& residuals) const {
+    engine_.assign(narrow(t_.narrow_v), narrow(t_.narrow_w) * r);
+    convert(t_.narrow_v, t_.v);
+    exact_.assign(misses, row_norms(full(t_.v)));
+    exact_.assign(misses, misses - planned);
+    exact_.assign(residuals, row_norms(full(t_.v) - diagonal(planned) * full(t_.w)));
+  }
+
  private:
   void orthonormalize(const Full& to, const Full& from, float shift, float least_pivot) const {
     const Full gram = full(t_.square), triangle = full(t_.combination);

@@ -17,6 +17,12 @@ struct Unchanged {
   }
 };
 
+struct AddLost {
+  KOKKOS_FUNCTION float operator()(float rounded, float lost) const {
+    return rounded + float{unit_of_lost} * lost;
+  }
+};
+
 /// For one matrix on a CPU. `Exact` has the scratch of `Engine`, and multiplies in fp32 or fp64.
 template <AnyEngine Engine, AnyEngine Exact>
 class Deflater {
@@ -69,7 +75,7 @@ class Deflater {
     return steps <= most_steps();
   }
 
-  /// Takes all steps, or none if a check fails. X is then as before, but R is not.
+  /// Takes all steps, or none if a check fails. X is then as before, but R and Y are not.
   Taken run(MatrixFor<Engine>& x, MatrixFor<Engine>& y, GramMatrices<Engine> g) {
     if (shrinks_x_) {
       if (!shrink_pairs(x, y)) return {};
@@ -138,6 +144,8 @@ class Deflater {
   /// Y is X / bound, but each pair's singular value is a small one with the same image.
   bool shrink_pairs(const MatrixFor<Engine>& x, const MatrixFor<Engine>& y) {
     const MatrixFor<Exact> wide = widened(x);
+    if constexpr (std::is_same_v<typename Engine::value_type, Float16>)
+      exact_.assign(wide, axes::map(AddLost{}, wide, y));
     const auto top = MatrixFor<Exact>(memory_.top).row_range(0, pairs_.size());
     pairs_.refine(wide, top);
     std::array<double, largest_block> small{};

@@ -72,4 +72,17 @@ void end_run(const Engine& engine, const GramMatrices<Engine>& g, MatrixFor<Engi
   swap_values(x, y);
 }
 
+/// In fp16, Y starts with what rounding X has lost, in this unit.
+inline constexpr double unit_of_lost = 0x1p-24;
+
+/// The same for a first run in fp16. The loss matters only along X's weak directions, which later
+/// steps lift most. There Q is the run's `slope` at 0, so the product's β·C can add the loss back.
+template <AnyEngine Engine>
+void end_run_with_lost(const Engine& engine, const GramMatrices<Engine>& g, MatrixFor<Engine>& x,
+                       MatrixFor<Engine>& y, double slope) {
+  if (g.shift != 0) engine.assign(g.q, g.shift * identity() + g.q);
+  engine.assign(y, slope * unit_of_lost * y + g.q * x);
+  swap_values(x, y);
+}
+
 }  // namespace kmuon::detail

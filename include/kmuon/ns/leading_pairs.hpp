@@ -1,6 +1,7 @@
 // The leading eigenpairs of one Gram matrix, by subspace iteration from a fixed start.
 #pragma once
 
+#include <bitset>
 #include <cmath>
 
 #include <kmuon/ns/deflation_memory.hpp>
@@ -49,7 +50,7 @@ struct Column {
   KOKKOS_FUNCTION T operator()(Index i, Index) const { return at[i]; }
 };
 
-/// The engine multiplies in fp32 or fp64.
+/// On a CPU. The engine multiplies in fp32 or fp64.
 template <AnyEngine Engine>
 class LeadingPairs {
  public:
@@ -68,6 +69,9 @@ class LeadingPairs {
         column_(m.column) {}
 
   void start(const Symmetric& r) {
+    constexpr double weak = 1e-4;  // of the mean, as squares
+    const double mean = engine_.value(trace(r)) / static_cast<double>(r.rows());
+    for (Index j = 0; j < size(); ++j) is_weak_[j] = r(j, j) < weak * mean;
     fill(engine_, v_, RandomSign{0});
     short_side_.assign(w_, v_ * r);
   }
@@ -89,6 +93,7 @@ class LeadingPairs {
   void keep(Index count) {
     v_ = v_.row_range(0, count);
     w_ = w_.row_range(0, count);
+    mend_weak_rows();
   }
 
   [[nodiscard]] Index size() const { return v_.rows(); }
@@ -134,6 +139,7 @@ class LeadingPairs {
     engine_.assign(v_, orthonormal_rows(w_));
     multiply();
     rotate_to_ritz_vectors();
+    mend_weak_rows();
   }
 
   /// The Frobenius norm, the same on every rank. It goes by rows, which threads can share.
@@ -161,6 +167,15 @@ class LeadingPairs {
     if (ranks_ != nullptr) ranks_->broadcast(operand_in(matrix).tensor());
   }
 
+  /// Reflections leave their rounding in the first entries of V, on which they pivot. That would
+  /// swamp a weak row of X. W = V·R has the same entries times λ, and those scale with the row.
+  void mend_weak_rows() const {
+    for (Index j = 0; j < largest_block; ++j) {
+      for (Index i = 0; is_weak_[j] && i < size() && value(i) > 0; ++i)
+        v_(i, j) = w_(i, j) / values_.at[i];
+    }
+  }
+
   /// W = V·R before and after.
   void rotate_to_ritz_vectors() {
     const General rotation = square();
@@ -179,6 +194,7 @@ class LeadingPairs {
   Collectives* ranks_;
   General v_, w_, spare_, square_, column_;
   Column<T> values_{};
+  std::bitset<largest_block> is_weak_;  // of the first rows of X
 };
 
 }  // namespace kmuon::detail

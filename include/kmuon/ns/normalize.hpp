@@ -27,6 +27,7 @@ struct Normalize {
   Slab x;
   const SquaresByUnit* norms;
   double eps;
+  Slab lost{};  // if it has data, it gets what rounding X to fp16 loses
 
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team, Index index) const {
@@ -37,20 +38,40 @@ struct Normalize {
     // A float takes one factor if that is a normal number, which is twice as quick.
     const double whole = coarse * fine;
     const bool narrow = !is_wide(wider(input.type, x.type)) && whole > 0x1p-126 && whole < 0x1p127;
-    for_rows(chunks, index, x.rows_adjoin(chunks.columns) && input.rows_adjoin(chunks.columns),
-             [&](Position at, Index count) {
-               if (narrow) {
-                 const auto scale = [factor = float(whole)](const float& from, float& to) {
-                   to = from * factor;
-                 };
-                 return map_elements<float>(team, count, scale, input.read(at), x.write(at));
-               }
-               const auto scale = [coarse, fine](const double& from, double& to) {
-                 to = from * coarse * fine;
-               };
-               map_elements<double>(team, count, scale, input.read(at), x.write(at));
-             });
+    const bool adjoin = x.rows_adjoin(chunks.columns) && input.rows_adjoin(chunks.columns);
+    for_rows(chunks, index, adjoin, [&](Position at, Index count) {
+      if (narrow) {
+        write<float>(team, at, count,
+                     [factor = float(whole)](float from) { return from * factor; });
+      } else {
+        write<double>(team, at, count, [=](double from) { return from * coarse * fine; });
+      }
+    });
+  }
+
+ private:
+  template <class Real, class Team, class Scaled>
+  KOKKOS_FUNCTION void write(const Team& team, Position at, Index count, Scaled scaled) const {
+    if (lost.data == nullptr) {
+      const auto scale = [scaled](const Real& from, Real& to) { to = scaled(from); };
+      return map_elements<Real>(team, count, scale, input.read(at), x.write(at));
+    }
+    const auto split = [scaled](const Real& from, Real& to, Real& rest) {
+      const Real exact = scaled(from);
+      to = Float16(static_cast<float>(exact));
+      rest = (exact - to) * Real(1 / unit_of_lost);
+    };
+    map_elements<Real>(team, count, split, input.read(at), x.write(at), lost.write(at));
   }
 };
+
+/// Of a batch's matrices from `first` on, once their norms are known.
+template <class Executor>
+void normalize(const Executor& executor, const Workspace& w, const PolarOptions& options,
+               Index first, Index count) {
+  executor.for_each(count * w.chunks.count(),
+                    Normalize{w.chunks, w.input.from(first), w.x.from(first), w.norms + first,
+                              options.eps, options.has_lost ? w.y.from(first) : Slab{}});
+}
 
 }  // namespace kmuon::detail

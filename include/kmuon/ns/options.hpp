@@ -74,12 +74,11 @@ struct Choice {
   Algorithm algorithm = Algorithm::standard;
   int steps = 0;
   std::vector<int> runs{};
-  std::string details{};       ///< the engine's instruction set or library
-  int step_products = 0;       ///< those that form the steps' own polynomials, such as R²
-  bool may_join_runs = false;  ///< as a deflated matrix does
-  bool may_deflate = false;    ///< if a matrix's values allow it
-  int deflated_pairs = 0;      ///< of what was taken: singular values that were treated apart
-  int saved_steps = 0;         ///< of what was taken: those of `steps` that deflation did without
+  std::string details{};     ///< the engine's instruction set or library
+  int step_products = 0;     ///< those that form the steps' own polynomials, such as R²
+  bool may_deflate = false;  ///< if a matrix's values allow it
+  int deflated_pairs = 0;    ///< of what was taken: singular values that were treated apart
+  int saved_steps = 0;       ///< of what was taken: those of `steps` that deflation did without
   /// Of what was taken with `rcond`: one for each block of each matrix; −1 if it did not converge.
   std::vector<int> ranks{};
 };
@@ -117,6 +116,8 @@ inline bool reads_values(const NewtonSchulz& options) {
 const Schedule& schedule_of(const NewtonSchulz& options);
 /// The longest runs that stay accurate.
 std::vector<int> default_runs(const NewtonSchulz& options, int steps, Precision precision);
+/// Whether some runs stay accurate in int16 or fp16, so that `fast` may take it.
+bool keeps_promise(const NewtonSchulz& options, int steps, Precision narrow);
 
 void validate(const NewtonSchulz& options, Processor processor);
 Choice choose(const NewtonSchulz& options, Index rows, Index columns, Processor processor,

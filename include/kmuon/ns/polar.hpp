@@ -18,6 +18,7 @@ struct PolarOptions {
   double least_entry = 0;  // of a product, in its precision
   bool has_gram = false;   // R is X·Xᵀ already
   double rcond = 0;        // 0 for none
+  bool has_lost = false;   // Y has what rounding X to fp16 has lost
 };
 
 template <AnyEngine Engine>
@@ -39,7 +40,7 @@ template <class Engine>
 concept DeflatesOneByOne =
     RunsBlocks<decltype(Engine::executor)> && !Complex<typename Engine::value_type>;
 
-/// Nothing if deflation would save no step, and R is as before. No steps if it has failed a check.
+/// Nothing if deflation would save no step, and R and Y are as before. No steps if a check fails.
 template <AnyEngine Engine>
 std::optional<Taken> deflate(const Engine& engine, PolarMatrices<Engine>& m,
                              const PolarOptions& options, Collectives* ranks) {
@@ -65,6 +66,7 @@ Taken polar(const Engine& engine, PolarMatrices<Engine>& m, const PolarOptions& 
   const GramPlacement<HostEngine<Engine>> placement{ranks};
   const auto& short_side = short_side_engine(engine, ranks, m.x.batch());
   [[maybe_unused]] bool may_deflate = options.may_deflate;
+  [[maybe_unused]] bool has_lost = options.has_lost;
   Taken taken;
   while (taken.steps < options.step_count) {
     const bool has_gram = options.has_gram && taken.steps == 0;
@@ -79,19 +81,30 @@ Taken polar(const Engine& engine, PolarMatrices<Engine>& m, const PolarOptions& 
       if (std::exchange(may_deflate, false)) {
         const std::optional<Taken> deflated = deflate(engine, m, options, ranks);
         if (deflated && deflated->steps > 0) return *deflated;
-        if (deflated) continue;
+        if (deflated) {
+          has_lost = false;
+          continue;
+        }
       }
     }
+    [[maybe_unused]] double slope = 1;
     for (bool is_first = true, is_last = false; !is_last; is_first = false) {
       const Step& step = options.steps[taken.steps++];
       is_last = step.ends_run;
+      slope *= step.coefficients.a;
       begin_step(short_side, g, step, is_last);
       finish_step(short_side, g, step, is_first, is_last);
     }
     g = g.first(m.x.batch());
     placement.all_gather(g.q);
-    end_run(engine, g, m.x, m.y);
     ++taken.runs;
+    if constexpr (std::is_same_v<typename Engine::value_type, Float16>) {
+      if (std::exchange(has_lost, false)) {
+        end_run_with_lost(engine, g, m.x, m.y, slope);
+        continue;
+      }
+    }
+    end_run(engine, g, m.x, m.y);
   }
   return taken;
 }

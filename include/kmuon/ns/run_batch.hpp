@@ -140,7 +140,7 @@ struct BatchRun {
     executor.for_each(w.count, AddSums{w.sums, w.chunks.count(), w.norms});
     if (ranks != nullptr)
       ranks->sum({w.norms, ScalarType::fp64, {1, 1, 3 * w.count}, {0, 0, 1}}, false, 1);
-    executor.for_each(w.tasks(), Normalize{w.chunks, w.input, w.x, w.norms, options.eps});
+    normalize(executor, w, options, 0, w.count);
     return with_scalar(w.x.type, [&]<class T>(T) {
       using Engine = ChosenEngine<Executor, T>;
       const Engine engine{

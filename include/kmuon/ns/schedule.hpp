@@ -57,4 +57,10 @@ class Schedule {
   bool open_ = false;
 };
 
+namespace detail {
+
+/// Refuses steps that take some singular value in [0, 1] far from it, as a lost sign does.
+void require_bounded(const Schedule& schedule, int steps);
+
+}  // namespace detail
 }  // namespace kmuon

@@ -22,6 +22,10 @@ struct Slab {
     return row_stride == length;
   }
 
+  [[nodiscard]] Slab from(Index matrix) const {
+    return {write({matrix, 0, 0}).data, type, rows, columns, row_stride, matrix_stride};
+  }
+
   /// With each complex number as two columns.
   [[nodiscard]] Slab as_parts() const {
     const Index n = is_complex(type) ? 2 : 1;

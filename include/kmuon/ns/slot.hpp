@@ -2,6 +2,7 @@
 #pragma once
 
 #include <kmuon/exec/elementwise.hpp>
+#include <kmuon/ns/masters.hpp>
 #include <kmuon/ns/matrix_form.hpp>
 
 namespace kmuon::detail {
@@ -28,10 +29,11 @@ struct Slot {
   Block block;
   std::byte* buffers[max_state];
   std::byte* master;         // null without one
+  const std::byte* seen;     // null, or 16-bit weights for `adopt_written_weights`
   const StatePiece* pieces;  // for each matrix in turn
   MatrixStack gradient;
   MatrixStack weight;
-  MatrixStack state;  // the layout of the buffers and of the master
+  MatrixStack state;  // the layout of the buffers, of the master and of `seen`
 
   [[nodiscard]] KOKKOS_FUNCTION bool rows_adjoin(Index length) const {
     return block.period == 0 && gradient.rows_adjoin(length) && weight.rows_adjoin(length) &&
@@ -39,6 +41,10 @@ struct Slot {
   }
   [[nodiscard]] KOKKOS_FUNCTION Row<std::byte> row_of(std::byte* buffer, Position at) const {
     return {buffer + state.byte_offset(at), state.type, &state.columns, at.column};
+  }
+  [[nodiscard]] KOKKOS_FUNCTION Row<const std::byte> row_of_seen(Position at) const {
+    return {seen == nullptr ? seen : seen + state.byte_offset(at) / 2, weight.type, &state.columns,
+            at.column};
   }
 };
 
@@ -134,6 +140,11 @@ KOKKOS_FUNCTION void run_prologue(const Team& team, const Slot& slot, Position f
 template <class Update, bool WithState, class Team, class Op, class AnyRow>
 KOKKOS_FUNCTION void write_weights(const Team& team, const Slot& slot, Position at, Index count,
                                    const Op& op, const AnyRow& source) {
+  if (slot.master != nullptr) {
+    adopt_written_weights(team, count, slot.weight.read(at), slot.row_of_seen(at),
+                          slot.row_of(slot.master, at));
+    team.barrier();
+  }
   const Row<std::byte> exact =
       slot.master == nullptr ? slot.weight.write(at) : slot.row_of(slot.master, at);
   const auto apply = [&](const auto&... rows) {
@@ -174,7 +185,8 @@ struct CopyUpdate {
   }
 
   static Slot slot(const Block& block, const MatrixStack& from, const MatrixStack& to) {
-    return {true, false, wider(from.type, to.type), 0, 0, 1, {}, block, {}, {}, {}, from, to, to};
+    return {true, false, wider(from.type, to.type), 0, 0, 1, {}, block, {}, {}, {}, {}, from,
+            to,   to};
   }
 };
 

@@ -43,6 +43,7 @@ class AnyRule {
 
   std::string name;
   bool has_matrix_work = false;
+  bool waits_for_gradient = false;  // a parameter's clock starts at its first one that is not zero
 
  protected:
   virtual void validate_own() const = 0;
@@ -64,6 +65,8 @@ class RuleModel final : public AnyRule {
   explicit RuleModel(const Settings& settings) : rule{settings} {
     name = Rule::name;
     has_matrix_work = HasMatrixWork<Rule>;
+    if constexpr (requires { Rule::waits_for_gradient; })
+      waits_for_gradient = Rule::waits_for_gradient;
     state_counts_ = state_counts<UpdateOf<Rule>>();
   }
 

@@ -213,13 +213,13 @@ class Optimizer {
   /// moves to its owners. An owner's shard has one axis, and other ranks' are empty.
   [[nodiscard]] std::optional<TensorRef<typename ExecSpace::memory_space>> state(
       Parameter parameter, const StateName& buffer) {
-    const detail::Record& record = record_of(parameter);
-    const auto& kept = stepper_->state(parameter.index);
-    if (buffer.text != "weight" && (record.clock == 0 || !kept.memory.contains(buffer.text)))
-      return std::nullopt;
-    const detail::Tensor tensor =
-        buffer.text == "weight" ? record.callers_weight().tensor : kept.tensor(record, buffer.text);
-    return {{tensor.data, tensor.type, tensor.shape, Order::row_major, tensor.strides}};
+    const auto view = find_state(parameter, buffer);
+    if (view && buffer.text == "master") {
+      stepper_->update_master(parameter.index);
+      stepper_->trust_master(parameter.index, true);
+      detail::wait_for(stepper_->exec);  // or these could meet the caller's own writes
+    }
+    return view;
   }
 
   /// Gives a parameter this clock, and a state of zeros to fill in, with its weights for a master.
@@ -238,6 +238,7 @@ class Optimizer {
     for (const auto& [name, view] : buffers) lent[name] = view;
     detail::concerning([&] { stepper_->borrow_state(parameter.index, lent, clock); }, "parameter ",
                        detail::Quoted{record_of(parameter).name});
+    stepper_->trust_master(parameter.index, true);
   }
 
   /// Queues a copy of this rank's shard of `whole` into a buffer that exists.
@@ -248,7 +249,9 @@ class Optimizer {
       cut_shard(stepper_->exec, partition_of(parameter, buffer), record.window.place, whole,
                 existing(parameter, buffer));
     };
+    if (buffer.text == "master") stepper_->update_master(parameter.index);
     detail::concerning(cut, "parameter ", detail::Quoted{record.name});
+    if (buffer.text == "master") stepper_->trust_master(parameter.index, false);
   }
 
   /// Collective over the group's communicator, whose `root` gets the buffer in `whole`.
@@ -257,6 +260,7 @@ class Optimizer {
                     int root = 0) {
     const detail::Record& record = record_of(parameter);
     const auto found = stepper_->sub_communicators.find(record.group);
+    if (buffer.text == "master") stepper_->update_master(parameter.index);
     const auto gather = [&] {
       gather_shards(stepper_->exec,
                     found == stepper_->sub_communicators.end() ? communicator() : found->second,
@@ -284,9 +288,19 @@ class Optimizer {
     detail::require(count >= 0 && count <= INT64_MAX / 2, what, " is ", count,
                     "; expected 0 to 2^62 - 1");
   }
+  std::optional<TensorRef<typename ExecSpace::memory_space>> find_state(Parameter parameter,
+                                                                        const StateName& buffer) {
+    const detail::Record& record = record_of(parameter);
+    const auto& kept = stepper_->state(parameter.index);
+    if (buffer.text != "weight" && (record.clock == 0 || !kept.memory.contains(buffer.text)))
+      return std::nullopt;
+    const detail::Tensor tensor =
+        buffer.text == "weight" ? record.callers_weight().tensor : kept.tensor(record, buffer.text);
+    return {{tensor.data, tensor.type, tensor.shape, Order::row_major, tensor.strides}};
+  }
   TensorRef<typename ExecSpace::memory_space> existing(Parameter parameter,
                                                        const StateName& buffer) {
-    const auto view = state(parameter, buffer);
+    const auto view = find_state(parameter, buffer);
     detail::require(view.has_value(), "it has no ", buffer.text, " (its clock is ",
                     steps(parameter), ")");
     return *view;

@@ -51,6 +51,13 @@ class OptimizerState {
   void reset_state(Index i, Index clock);
   void borrow_state(Index i, const std::map<std::string, Borrowed>& buffers, Index clock);
 
+  // These two do nothing to a parameter without a master.
+  /// The master takes over the weights that the caller has written.
+  void update_master(Index i);
+  /// The master wins over the record's weights as they are now. One that `is_held` may be written
+  /// at any time.
+  void trust_master(Index i, bool is_held);
+
   void save(const std::filesystem::path& folder, const SaveOptions& options,
             std::span<const Constant> constants = {});
   Loaded load(const std::filesystem::path& folder, const LoadOptions& options);
@@ -67,6 +74,7 @@ class OptimizerState {
     std::optional<Tensor> described_gradient{};
     bool described = false;
     bool is_borrowed = false;  // and so stays at a clock of 0 too
+    bool is_master_held = false;
   };
 
   [[nodiscard]] Index count() const { return std::ssize(registry.records); }
@@ -75,6 +83,8 @@ class OptimizerState {
   /// Gives state to the parameters that are about to take their first step, and to no other that
   /// has taken none. Without `stepping`, none is about to.
   void prepare_first_steps(bool stepping);
+  /// After a step that has written the parameter's weights from its master.
+  void see_new_weights(Index i);
   /// Collective.
   void relocate(std::span<const Relocation> buffers);
   /// Refuses a step with local gradients before anything moves.

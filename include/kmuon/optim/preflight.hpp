@@ -20,7 +20,8 @@ struct Controls {
 
 struct Decision {
   StepReport report;
-  double factor = 1;  // unscales and clips the gradients
+  double factor = 1;             // unscales and clips the gradients
+  std::vector<Index> waiting{};  // parameters that take no step yet, as their gradients are zero
 };
 
 /// Everything but the gradients on which ranks must agree.

@@ -2,6 +2,8 @@
 // N. Vyas et al., "SOAP: Improving and Stabilizing Shampoo using Adam" (2024).
 #pragma once
 
+#include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 #include <kmuon/optim/adamw.hpp>
@@ -43,6 +45,23 @@ struct CoverMomentum {
   }
 };
 
+/// Adam would lift the rounding of the rotations to a whole step, so it passes over an entry that
+/// holds no more than that. A rotation's rounding grows with the norms along its own side, and that
+/// of two rotations reaches every entry. The weights say which of those there are.
+struct DirectionAboveRounding {
+  AdamDirection direction;
+  double of_row, of_column, of_top_row;
+
+  /// The last three are sums of the second moment.
+  template <class Real>
+  KOKKOS_FUNCTION Real operator()(Real first, Real second, Real row, Real column,
+                                  Real top_row) const {
+    constexpr Real rounding = 32 * (sizeof(Real) == 4 ? FLT_EPSILON : DBL_EPSILON);
+    const Real around = Real(of_row) * row + Real(of_column) * column + Real(of_top_row) * top_row;
+    return direction(second < rounding * rounding * around ? 0 : first, second);
+  }
+};
+
 struct One {
   template <class Real>
   KOKKOS_FUNCTION Real operator()(Real) const {
@@ -69,17 +88,34 @@ class Eigenbases {
     }
   }
 
+  /// One for each matrix, which is 0 until it has had a gradient. This waits for a GPU.
+  [[nodiscard]] std::vector<double> traces() const {
+    if (sides_.empty()) return {};
+    return engine_.values(trace(symmetric(sides_.front().gram)));
+  }
+
+  /// Those of one matrix of the batch.
+  Eigenbases operator[](Index matrix) const {
+    Eigenbases one = *this;
+    for (Side& side : one.sides_) side = {side.gram[matrix], side.basis[matrix], side.is_right};
+    one.scratch_ = scratch_[matrix];
+    one.vectors_ = vectors_[matrix];
+    return one;
+  }
+
   /// After the first gradient. That takes the short side's eigenvectors to the long side's, whose
   /// other eigenvalues are 0.
   void start(const General& g) const {
     if (sides_.empty()) return;
     const Side &first = sides_.front(), &last = sides_.back();
+    if (first.of(g).cols() == 1)
+      return engine_.assign(first.basis, orthonormal_rows(transposed(first.of(g))));
     engine_.assign(Eigenpairs(square_for(first).col_range(0, 1), first.basis),
                    eigenpairs(symmetric(first.gram)));
     if (sides_.size() == 1) return;
-    engine_.assign(last.basis, 0 * last.basis);
-    engine_.assign(last.basis.row_range(0, first.basis.rows()), first.basis * first.of(g));
-    engine_.assign(last.basis, orthonormal_rows(last.basis));
+    const General images = last.basis.row_range(0, first.basis.rows());
+    engine_.assign(images, first.basis * first.of(g));
+    engine_.assign(last.basis, orthonormal_rows(images));
   }
 
   /// One sweep of subspace iteration. It needs the vectors in the order of their eigenvalues, or
@@ -134,6 +170,7 @@ class Eigenbases {
 /// The names and the defaults are those of the authors' code.
 struct Soap {
   static constexpr const char* name = "soap";
+  static constexpr bool waits_for_gradient = true;  ///< the first step would be wasted on zeros
 
   double lr = 3e-3;
   double weight_decay = 0.01;
@@ -187,7 +224,7 @@ struct Soap {
       flops += 5 * n * elements + (4 * n * elements + 5 * n * n * n) / precondition_frequency;
       longest = std::max(longest, side);
     }
-    work.scratch = {{longest, longest}, {2, longest}};
+    work.scratch = {{longest, longest}, {2, longest}, {outputs, 1}, {1, inputs}, {1, outputs}};
     work.flops = flops;
     return work;
   }
@@ -198,15 +235,17 @@ struct Soap {
     auto x = m.x, spare = m.y, momentum = m.state[0];
     const auto second_moment = m.state[1];
 
+    const std::vector<double> traces = step == 0 ? std::vector<double>() : bases.traces();
     bases.accumulate(x, shampoo_beta.value_or(beta2));
-    if (step == 0) {  // in its own bases a gradient is diagonal, and Adam would lift the rounding
+    if (step == 0) {  // in its own bases a gradient is diagonal, which tells Adam little
       bases.start(x);
       return x;
     }
+    if (std::ranges::count(traces, 0) > 0) start_late(engine, m, bases, traces);
     bases.rotate(x, spare);
     engine.assign(momentum, beta1 * momentum + (1 - beta1) * x);
     engine.assign(second_moment, axes::map(detail::MeanSquare{beta2}, second_moment, x));
-    engine.assign(x, axes::map(detail::AdamDirection(beta2, eps, step), momentum, second_moment));
+    find_direction(engine, m, x);
     bases.rotate_back(x, spare);
     if (step % precondition_frequency == 0) {
       bases.rotate_back(momentum, spare);
@@ -225,6 +264,30 @@ struct Soap {
   }
 
  private:
+  /// A parameter's matrices share its clock, and some may get their first gradient after others.
+  static void start_late(const auto& engine, const auto& m, const auto& bases,
+                         const std::vector<double>& before) {
+    const std::vector<double> after = bases.traces();
+    for (Index i = 0; i < m.x.batch(); ++i) {
+      if (before[i] != 0 || after[i] == 0) continue;
+      bases[i].start(m.x[i]);
+      for (const auto& all : {m.x, m.state[0], m.state[1]}) engine.assign(all[i], 0 * all[i]);
+    }
+  }
+
+  void find_direction(const auto& engine, const auto& m, const auto& x) const {
+    const auto momentum = m.state[0], second_moment = m.state[1];
+    const auto rows = m.scratch[2], columns = m.scratch[3], ones = m.scratch[4];
+    engine.assign(rows, row_abs_sums(second_moment));
+    engine.assign(ones, axes::map(detail::One{}, transposed(rows)));
+    engine.assign(columns, ones * second_moment);
+    const double left = rotates(m.outputs), right = rotates(m.inputs);
+    const detail::DirectionAboveRounding direction{
+        {beta2, eps, m.clock - 1}, right, left, left * right / (m.outputs * m.inputs)};
+    engine.assign(
+        x, axes::map(direction, momentum, second_moment, rows, columns, rows.row_range(0, 1)));
+  }
+
   [[nodiscard]] bool rotates(Index side) const { return side > 1 && side <= max_precond_dim; }
 };
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <kmuon/distributed/region.hpp>
+#include <kmuon/ns/masters.hpp>
 #include <kmuon/optim/registry.hpp>
 #include <kmuon/partition/shards.hpp>
 
@@ -15,6 +16,7 @@ struct Device {
                                         bool zeroed) const = 0;
   virtual void copy(const Tensor& from, const Tensor& to) const = 0;
   virtual void cut(const Window& window, const Tensor& whole, const Tensor& shard) const = 0;
+  virtual void adopt(const AdoptWrittenWeights& task) const = 0;
   virtual void wait() const = 0;
 };
 
@@ -37,17 +39,24 @@ struct DeviceOf final : Device {
   void cut(const Window& window, const Tensor& whole, const Tensor& shard) const override {
     copy_shard(exec, window.partition, window.place, whole, shard, true);
   }
+  void adopt(const AdoptWrittenWeights& task) const override {
+    Executor(exec).for_each(task.chunks().count(), task);
+  }
   void wait() const override { wait_for(exec); }
 };
 
 struct State {
   StateLayout layout{};
   std::map<std::string, Region, std::less<>> memory{};  // of the buffers that are here
+  std::optional<Region> seen{};  // the weights, while the caller may have written to the master
 
   const Region& allocate(const Device& device, const Record& record, const std::string& name,
                          bool zeroed);
+  void allocate_seen(const Device& device, const Record& record);
   /// One that is not here has null data.
   [[nodiscard]] Tensor tensor(const Record& record, std::string_view name) const;
+  /// Likewise.
+  [[nodiscard]] Tensor seen_weights(const Record& record) const;
 };
 
 }  // namespace kmuon::detail

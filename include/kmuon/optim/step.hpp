@@ -20,13 +20,13 @@ StepReport Stepper<Executor>::step(std::optional<LocalGradients> local) {
     plan_->pipeline.note_wait();
     if (replicas_) replicas_->note_wait();
   });
-  auto [report, gradient_factor] =
-      preflight_.decide(comm, registry, controls, preparation, squares);
+  Decision decision = preflight_.decide(comm, registry, controls, preparation, squares);
+  StepReport report = std::move(decision.report);
+  const auto takes_step = [&](Index i) {
+    return registry.records[i].gradient && !std::ranges::binary_search(decision.waiting, i);
+  };
 
-  if (report.skipped) {
-    prepare_first_steps(false);
-    describe_parameters();
-  } else {
+  if (!report.skipped) {
     settle_orientations();
     place_state();
     // A failure from here on drops the plan, in whose buffers abandoned messages may still arrive.
@@ -34,10 +34,11 @@ StepReport Stepper<Executor>::step(std::optional<LocalGradients> local) {
     std::unique_ptr<Replicas<Executor>> replicas = std::move(replicas_);
     torn_ = true;
     for (Index i = 0; i < count(); ++i) {
-      if (!registry.records[i].gradient) continue;
+      if (!takes_step(i)) continue;
       ++registry.records[i].clock;
-      plan->set_update(i, gradient_factor);
+      plan->set_update(i, decision.factor);
     }
+    for (const Index i : decision.waiting) plan->pass_over(i);
     plan->passes.update();             // rules without matrix work
     while (plan->pipeline.gather()) {  // prologue, and to the ranks that compute
       plan->pipeline.compute();        // Newton–Schulz, and the rule's function
@@ -45,10 +46,17 @@ StepReport Stepper<Executor>::step(std::optional<LocalGradients> local) {
     }
     plan->matrix_states.replicate();
     if (takes_local_gradients_) replicas->gather_weights();
+    for (Index i = 0; i < count(); ++i) {
+      if (takes_step(i)) see_new_weights(i);
+    }
     torn_ = false;
     replicas_ = std::move(replicas);
     plan_ = std::move(plan);
     ++controls.steps;
+  }
+  if (report.skipped || !decision.waiting.empty()) {
+    prepare_first_steps(false);
+    describe_parameters();
   }
 
   controls.scaler.update(report.skipped);

@@ -61,16 +61,19 @@ struct StepPlan {
   /// Gives a parameter's slots the numbers of this step.
   void set_update(Index i, double gradient_factor) {
     const Record& record = registry.records[i];
-    const auto fill = [&](Slot& slot) {
+    for_slots(i, [&](Slot& slot) {
+      slot.active = true;
       slot.starts = record.clock == 1;
       slot.clock = record.clock;
       slot.gradient_factor = gradient_factor;
       registry.groups[record.group]->write_update(
           {record.clock, slot.block.outputs, slot.block.inputs, slot.state.type}, slot);
-    };
-    if (record.cut.blocks.empty()) fill(passes.slots[i]);
-    for (Index b = 0; b < std::ssize(record.cut.blocks); ++b)
-      fill(pipeline.slots.table[problems.first[i] + b]);
+    });
+  }
+
+  /// In this step, although it has a gradient.
+  void pass_over(Index i) {
+    for_slots(i, [](Slot& slot) { slot.active = false; });
   }
 
   template <class Visit>
@@ -87,6 +90,13 @@ struct StepPlan {
   MatrixStates<Executor> matrix_states;
 
  private:
+  template <class Visit>
+  void for_slots(Index i, const Visit& visit) {
+    const Index blocks = std::ssize(registry.records[i].cut.blocks);
+    if (blocks == 0) visit(passes.slots[i]);
+    for (Index b = 0; b < blocks; ++b) visit(pipeline.slots.table[problems.first[i] + b]);
+  }
+
   [[nodiscard]] auto members(const std::vector<RuleKernels<Executor>>& kernels) const {
     std::vector<typename Passes<Executor>::Member> all;
     all.reserve(registry.records.size());

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -36,8 +36,17 @@ def concerning(what: str) -> Iterator[None]:
         raise ValueError(f"{what}: {error}") from None
 
 
+def refuse_flat_shards(params: Iterable[torch.Tensor]) -> None:
+    if any(getattr(p, "_fsdp_flattened", False) for p in params):
+        raise ValueError(
+            "FullyShardedDataParallel flattens the parameters, which hides their matrices; "
+            "shard the model with torch.distributed.fsdp.fully_shard instead"
+        )
+
+
 def check(number: int, group: Group, rule: Rule) -> None:
     """Refuses what can never work. What a caller may still change before the step is a warning."""
+    refuse_flat_shards(group["params"])
     with concerning(f"group {number}"):
         on_gpu = any(p.is_cuda for p in group["params"])
         _check_settings(rule.role, rule.settings(group, False), on_gpu)

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from . import _bridge
+from . import _bridge, _groups
 from ._heads import find_heads
 from ._layers import PLAIN, STACKED, TRANSPOSED, Route, routes
 from ._rules import Group
@@ -39,14 +39,6 @@ def _describe(group: Group) -> Iterable[str]:
         yield f"  {name:{name_width}}  {shape:{shape_width}}  {reason}".rstrip()
 
 
-def refuse_flat_shards(params: Iterable[Tensor]) -> None:
-    if any(getattr(p, "_fsdp_flattened", False) for p in params):
-        raise ValueError(
-            "FullyShardedDataParallel flattens the parameters, which hides their matrices; "
-            "shard the model with torch.distributed.fsdp.fully_shard instead"
-        )
-
-
 def param_groups(
     model: nn.Module,
     *,
@@ -60,7 +52,7 @@ def param_groups(
     heads: the modules that make the outputs, in place of those that it would find.
     adamw: keys for AdamW's group, such as its "lr".
     """
-    refuse_flat_shards(model.parameters())
+    _groups.refuse_flat_shards(model.parameters())
     found: dict[Tensor, Route] = {}
     for p, route in routes(model):
         if p not in found or isinstance(route, str):  # one doubt about a tied weight decides

@@ -5,7 +5,6 @@ from typing import Any
 import torch
 
 from . import _bridge, _mismatch, _regroup
-from ._model import refuse_flat_shards
 from ._rules import ADAMW, Group, Rule
 from ._saved import CLIP, SavedGroup, carried, unpacked
 
@@ -18,12 +17,6 @@ class Resumable(torch.optim.Optimizer):
 
     def _rule_of(self, group: Group) -> Rule:
         return self._rule if group.get("use_muon", True) else ADAMW
-
-    def add_param_group(self, param_group: Group) -> None:
-        super().add_param_group(param_group)
-        group = self.param_groups.pop()  # until it has passed
-        refuse_flat_shards(group["params"])
-        self.param_groups.append(group)
 
     def state_dict(self) -> dict[str, Any]:
         saved = super().state_dict()

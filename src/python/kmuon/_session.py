@@ -6,6 +6,7 @@ small matrices would take as long as their step.
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, compress
+from operator import and_
 from typing import NamedTuple
 
 import torch
@@ -80,9 +81,6 @@ class Session:
         self.negated = [m.rule.role == "adamw" and m.group["maximize"] for m in self.members]
         is_complex = any(map(Tensor.is_complex, self.params))
         self.is_plain = not (self.is_sharded or is_complex or any(self.negated))
-        self.masters = [
-            (i, b.lent["master"]) for i, b in enumerate(self.buffers) if "master" in b.lent
-        ]
         self.counting = [i for i, member in enumerate(self.members) if member.rule.counts_steps]
         self.clocks = [self.states[i]["step"] for i in self.counting]
         self.values = list(chain.from_iterable(map(dict.values, self.states)))
@@ -147,14 +145,13 @@ class Session:
 
     def step(self, has_gradient: list[bool], clip: float | None) -> tuple[str, float]:
         """On the gradients that the core has. Returns why it skipped, if it did, and their norm."""
-        for i, master in self.masters:  # the caller may have changed the weights
-            if has_gradient[i]:
-                weight = self.aliases[i].view_as(master)
-                torch.where(master.to(weight.dtype) == weight, master, weight, out=master)
         reason, norm = self.core.step(clip)
         if not reason:
-            torch.autograd.graph.increment_version(list(compress(self.params, has_gradient)))
-            if ticking := list(compress(self.clocks, map(has_gradient.__getitem__, self.counting))):
+            stepped = has_gradient
+            if 0 in self.counts:  # SOAP waits for a gradient that is not zero
+                stepped = list(map(and_, stepped, self.core.have_started()))
+            torch.autograd.graph.increment_version(list(compress(self.params, stepped)))
+            if ticking := list(compress(self.clocks, map(stepped.__getitem__, self.counting))):
                 torch._foreach_add_(ticking, 1)
                 self.counts = self._counts()
         return reason, norm

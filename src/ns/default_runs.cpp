@@ -1,6 +1,7 @@
 // A long run makes Q ill-conditioned, which amplifies rounding.
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include <kmuon/ns/options.hpp>
 
@@ -11,26 +12,24 @@ struct Measured {
   Schedule schedule;
   Scaling scaling;
   std::array<std::string_view, 5> runs;  // a digit a run, for each precision from int16 on
-  bool suits_fp16;
 };
 
-// What `./dev runs` prints, shortened where `./dev search` breaks the promise. Three schedules are
-// so steep at 1 that the rounding of fp16 breaks it in single steps too.
+// What `./dev runs` prints, shortened where `./dev search` breaks the promise.
 const std::vector<Measured>& measured_runs() {
   const auto row = [](std::string_view name, std::array<std::string_view, 5> runs,
-                      bool suits_fp16 = true, Scaling scaling = Scaling::frobenius) {
-    return Measured{Schedule::named(name), scaling, runs, suits_fp16};
+                      Scaling scaling = Scaling::frobenius) {
+    return Measured{Schedule::named(name), scaling, runs};
   };
   static const std::vector all{
       row("jordan", {"32", "11111", "221", "32", "5"}),
       row("classic", {"5", "5", "5", "5", "5"}),
       row("quintic", {"5", "32", "5", "5", "5"}),
       row("you", {"23", "122", "122", "32", "5"}),
-      row("polar-express", {"221", "11111", "11111", "23", "5"}, false),
-      row("cans", {"11111", "11111", "11111", "23", "5"}, false),
-      row("cubic5", {"23", "122", "221", "32", "5"}, false),
+      row("polar-express", {"221", "11111", "11111", "23", "5"}),
+      row("cans", {"11111", "11111", "11111", "23", "5"}),
+      row("cubic5", {"23", "122", "221", "32", "5"}),
       row("aol", {"22", "1111", "121", "4", "4"}),
-      row("aol", {"22", "1111", "1111", "4", "4"}, true, Scaling::aol),
+      row("aol", {"22", "1111", "1111", "4", "4"}, Scaling::aol),
   };
   return all;
 }
@@ -55,19 +54,25 @@ bool lifts_rounding(const NewtonSchulz& options, int steps) {
   return slope > 3e4 && !options.variant && !tolerance_of(options);
 }
 
+// Whether the first step magnifies the rounding of a singular value near 1, as those of
+// `polar-express`, `cans` and `cubic5` do. In fp16 that breaks the promise in single steps too.
+bool is_steep_at_one(const NewtonSchulz& options) {
+  const auto [a, b, c] = schedule_of(options)[0];
+  return std::abs(a + 3 * b + 5 * c) > 5 && !options.variant;
+}
+
 int longest_unmeasured_run(const NewtonSchulz& options, int steps, Precision precision) {
   if (precision == Precision::fp64) return 5;
   if (size_of(storage_type(precision)) == 2 || lifts_rounding(options, steps)) return 1;
-  return precision == Precision::fp32 ? 3 : 2;
+  return (precision == Precision::fp32 ? 3 : 2) - int{is_steep_at_one(options)};
 }
 
 }  // namespace
 
 bool keeps_promise(const NewtonSchulz& options, int steps, Precision narrow) {
   if (tolerance_of(options)) return true;  // which has limits of its own
-  const Measured* const found = find_measured(options, steps);
-  return found != nullptr ? narrow != Precision::fp16 || found->suits_fp16
-                          : !lifts_rounding(options, steps);
+  return !lifts_rounding(options, steps) &&
+         (narrow != Precision::fp16 || !is_steep_at_one(options));
 }
 
 std::vector<int> default_runs(const NewtonSchulz& options, int steps, Precision precision) {

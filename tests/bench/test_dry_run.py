@@ -28,13 +28,13 @@ class DryRun(unittest.TestCase):
         table, waits = predict("--deflation", "off", "large")
         count, s, length = 216, 2048, 7168
         triangle = 36 / 64  # of the square, in tiles of 256
-        # Two runs have a Gram matrix and Q·X each, and fourteen square products in all.
-        flops = 2 * count * s * s * (2 * (triangle + 1) * length + 14 * triangle * s)
+        # Three runs have a Gram matrix and Q·X each, and eleven square products in all.
+        flops = 2 * count * s * s * (3 * (triangle + 1) * length + 11 * triangle * s)
         self.assertAlmostEqual(table[PRODUCTS].gflop, flops * 1e-9, delta=0.1)
-        for label, size in {"load": 16, "normalize": 6, "store": 10}.items():
+        for label, size in {"load": 16, "normalize": 8, "store": 10}.items():
             moved = table[f"kmuon::ns::{label}"].gigabytes
             self.assertAlmostEqual(moved, size * count * s * length * 1e-9, delta=0.001)
-        self.assertEqual(table[PRODUCTS].launches, 18 * table["kmuon::ns::load"].launches)
+        self.assertEqual(table[PRODUCTS].launches, 17 * table["kmuon::ns::load"].launches)
         self.assertLessEqual(table["predicted"].launches, 600)
         self.assertEqual(waits, 1)
 
@@ -62,7 +62,7 @@ class DryRun(unittest.TestCase):
             predict("--gigabytes", size, "24x2048x7168")[0]["kmuon::ns::load"].launches
             for size in ("80", "16")
         ]
-        self.assertEqual(loads, [1, 4])
+        self.assertEqual(loads, [1, 5])
 
     def test_bad_input_is_refused_with_its_cause(self):
         for arguments, cause in [

@@ -102,6 +102,9 @@ TEST_CASE("default runs follow the precision and the schedule") {
   CHECK(choice_for(64, 256, {.schedule = other, .precision = Precision::fp32}).runs == Runs{3, 2});
   CHECK(choice_for(64, 256, {.steps = 6, .precision = Precision::fp16}).runs == Runs(6, 1));
   CHECK(choice_for(64, 256, {.precision = Precision::fp32}).runs == Runs{3, 2});
+  const NewtonSchulz steep{.schedule = Schedule::named("polar-express", 1.01), .steps = 6};
+  CHECK(detail::choose(steep, 64, 256, detail::Processor::gpu).precision == Precision::fp32);
+  CHECK(detail::choose(steep, 64, 256, detail::Processor::gpu).runs == Runs{2, 2, 2});
   CHECK(choice_for(64, 256, {.steps = 9}).precision == Precision::fp32);
   CHECK(choice_for(64, 256, {.steps = 9}).runs == Runs(9, 1));
   CHECK(choice_for(64, 256, {.steps = 7, .precision = Precision::fp32}).runs == Runs{3, 3, 1});

@@ -209,6 +209,19 @@ TEST_CASE("SOAP's bases wait for a gradient, also for one matrix of a stack") {
   CHECK(error(dense(w), plain.w) < 1e-9);
 }
 
+TEST_CASE("SOAP does not start again where its means have decayed to zero") {
+  const auto w = view_of<double>(Dense{5, 5}), g = view_of<double>(Dense{5, 5});
+  Optimizer<Exec> optimizer;
+  optimizer.add(optimizer.add_group(Soap{.lr = 1, .weight_decay = 0, .shampoo_beta = 0}), "w", w,
+                g);
+  for (const double scale : {1, 1, 0, 1}) {
+    const Dense before = dense(w);
+    fill(g, scale * noise(5, 5, optimizer.steps()));
+    optimizer.step();
+    CHECK((norm(dense(w) - before) > 1) == (optimizer.steps() > 1));
+  }
+}
+
 TEST_CASE("SOAP in fp32 does not lift the rounding of a gradient of rank one") {
   const Dense levels = noise(2, 72, 1);
   const Dense signs = tabulate(56, 72, [&](Index i, Index j) {

@@ -54,7 +54,7 @@ class Sweep(ProgramTest):
         self.assertAlmostEqual(row["polar_distance"], error(exact, u @ vt), 3)
         np.testing.assert_allclose([row["sigma_max"], row["sigma_min"]], sigma[[0, -1]], 1e-2)
         self.assertTrue(0 < row["error"] < 1e-3)
-        self.assertAlmostEqual(row["flops"] * row["real_time"] / 1e3, 3 * 400 * 50 + 17 * 8000, 2)
+        self.assertAlmostEqual(row["flops"] * row["real_time"] / 1e3, 6 * 400 * 50 + 14 * 8000, 2)
         septic = np.array(results["context"]["response/septic"].split(","), float)[400:]
         self.assertTrue(0.81 < septic.min() and septic.max() < 1.17)
 

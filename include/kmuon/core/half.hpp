@@ -33,29 +33,33 @@ struct Float16 {
   }
 
  private:
+  /// By the bits, since a compiler keeps a branch around arithmetic, and a loop then stays scalar.
+  KOKKOS_FUNCTION static std::uint32_t select(bool condition, std::uint32_t yes, std::uint32_t no) {
+    const std::uint32_t mask = 0U - std::uint32_t{condition};
+    return (yes & mask) | (no & ~mask);
+  }
+
   KOKKOS_FUNCTION static std::uint16_t narrowed(float value) {
     const auto wide = detail::bits_as<std::uint32_t>(value);
     const std::uint32_t magnitude = wide & 0x7fffffffU;
-    std::uint32_t narrow = 0;
-    if (magnitude > 0x7f800000U) {
-      narrow = 0x7e00U;
-    } else if (magnitude < smallest_normal) {
-      // Floats in [1/2, 1) are 2^-24 apart, as subnormal halves are: the addition rounds.
-      narrow = detail::bits_as<std::uint32_t>(detail::bits_as<float>(magnitude) + 0.5F) & 0x7ffU;
-    } else {
-      const std::uint32_t rounded = magnitude - bias_gap + 0xfffU + ((magnitude >> 13) & 1U);
-      narrow = detail::lesser(rounded >> 13, 0x7c00U);
-    }
-    return static_cast<std::uint16_t>(narrow | ((wide >> 16) & 0x8000U));
+    // Floats in [1/2, 1) are 2^-24 apart, as subnormal halves are: the addition rounds.
+    const std::uint32_t subnormal =
+        detail::bits_as<std::uint32_t>(detail::bits_as<float>(magnitude) + 0.5F) & 0x7ffU;
+    const std::uint32_t normal = (magnitude - bias_gap + 0xfffU + ((magnitude >> 13) & 1U)) >> 13;
+    const std::uint32_t number =
+        select(magnitude < smallest_normal, subnormal, detail::lesser(normal, 0x7c00U));
+    return static_cast<std::uint16_t>(select(magnitude > 0x7f800000U, 0x7e00U, number) |
+                                      ((wide >> 16) & 0x8000U));
   }
 
   KOKKOS_FUNCTION static float widened(std::uint16_t half) {
     const std::uint32_t magnitude = half & 0x7fffU;
-    std::uint32_t wide = (magnitude << 13) + (magnitude >= 0x7c00U ? 2 * bias_gap : bias_gap);
-    if (magnitude < 0x400U) {
-      wide = detail::bits_as<std::uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
-    }
-    return detail::bits_as<float>(wide | ((half & 0x8000U) << 16));
+    const std::uint32_t normal =
+        (magnitude << 13) + select(magnitude >= 0x7c00U, 2 * bias_gap, bias_gap);
+    const auto subnormal =
+        detail::bits_as<std::uint32_t>(static_cast<float>(static_cast<int>(magnitude)) * 0x1p-24F);
+    return detail::bits_as<float>(select(magnitude < 0x400U, subnormal, normal) |
+                                  ((half & 0x8000U) << 16));
   }
 
   static constexpr std::uint32_t bias_gap = (127U - 15U) << 23;

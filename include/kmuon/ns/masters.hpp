@@ -1,9 +1,23 @@
 // An fp32 master takes over the 16-bit weights that the caller has written.
 #pragma once
 
+#include <kmuon/algebra/functions.hpp>
 #include <kmuon/exec/elementwise.hpp>
 
 namespace kmuon::detail {
+
+template <class Narrow>
+struct AdoptWeight {
+  bool has_seen;
+
+  // Without a branch, so that a CPU's loop vectorizes.
+  KOKKOS_FUNCTION void operator()(const float& weight, const float& seen, float& master) const {
+    const float rounded = Narrow(master),
+                before = Elementary<float>::select(has_seen, seen, rounded);
+    const float written = Elementary<float>::select(weight != before, weight, rounded);
+    master = Elementary<float>::select(written != rounded, weight, master);
+  }
+};
 
 /// `seen` has the weights as kmuon last saw them. With null data, that is the master, rounded.
 template <class Team>
@@ -11,12 +25,13 @@ KOKKOS_FUNCTION void adopt_written_weights(const Team& team, Index count,
                                            const Row<const std::byte>& weights,
                                            const Row<const std::byte>& seen,
                                            const Row<std::byte>& master) {
-  const bool has_seen = seen.data != nullptr, is_bf16 = weights.type == ScalarType::bf16;
-  const auto adopt = [has_seen, is_bf16](const float& weight, const float& before, float& exact) {
-    const float rounded = is_bf16 ? float{BFloat16(exact)} : float{Float16(exact)};
-    exact = weight != rounded && weight != (has_seen ? before : rounded) ? weight : exact;
-  };
-  map_elements<float>(team, count, adopt, weights, has_seen ? seen : weights, master);
+  const bool has_seen = seen.data != nullptr;
+  const Row<const std::byte>& before = has_seen ? seen : weights;
+  if (weights.type == ScalarType::bf16) {
+    map_elements<float>(team, count, AdoptWeight<BFloat16>{has_seen}, weights, before, master);
+  } else {
+    map_elements<float>(team, count, AdoptWeight<Float16>{has_seen}, weights, before, master);
+  }
 }
 
 /// The same outside a step, for a whole shard.

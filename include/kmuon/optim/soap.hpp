@@ -268,10 +268,12 @@ struct Soap {
   static void start_late(const auto& engine, const auto& m, const auto& bases,
                          const std::vector<double>& before) {
     const std::vector<double> after = bases.traces();
+    // The means also come to 0 after gradients of zero, if they decay at once.
+    const std::vector<double> moments = engine.values(frobenius_norm(m.state[1]));
     for (Index i = 0; i < m.x.batch(); ++i) {
-      if (before[i] != 0 || after[i] == 0) continue;
+      if (before[i] != 0 || after[i] == 0 || moments[i] != 0) continue;
       bases[i].start(m.x[i]);
-      for (const auto& all : {m.x, m.state[0], m.state[1]}) engine.assign(all[i], 0 * all[i]);
+      engine.assign(m.x[i], 0 * m.x[i]);
     }
   }
 

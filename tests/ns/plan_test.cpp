@@ -116,7 +116,7 @@ TEST_CASE("default runs follow the precision and the schedule") {
 }
 
 TEST_CASE("a very long matrix is right, in a workspace of under three times its size") {
-  NEEDS("a CPU", detail::runs_on_host<Exec>)
+  NEEDS("a CPU's own engine", has_cpu_engine())
   for (const auto& shape : {std::pair(1, 6'000'000), {6'000'000, 1}, {1'000'000, 17}}) {
     const Kokkos::View<float**, Right> view(Kokkos::view_alloc("", Kokkos::WithoutInitializing),
                                             shape.first, shape.second);

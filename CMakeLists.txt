@@ -59,7 +59,7 @@ add_library(kmuon
   src/comm/agreement.cpp src/comm/channel.cpp src/comm/communicator.cpp src/comm/transport.cpp
   src/comm/world.cpp
   src/core/error.cpp src/core/memory.cpp src/core/overlap_index.cpp src/core/shape.cpp
-  src/core/tensor.cpp
+  src/core/matrix_form.cpp src/core/tensor.cpp
   src/distributed/costs.cpp src/distributed/distribution.cpp src/distributed/fingerprint.cpp
   src/distributed/forecast.cpp src/distributed/problem.cpp src/distributed/route.cpp
   src/distributed/orthogonalize.cpp src/distributed/plan.cpp src/distributed/bands.cpp
@@ -67,10 +67,14 @@ add_library(kmuon
   src/exec/convert.cpp
   src/io/checkpoint_reader.cpp src/io/checkpoint_writer.cpp src/io/file.cpp src/io/manifest.cpp
   src/io/rank_file.cpp src/io/safetensors.cpp src/io/strict_json.cpp
-  src/ns/batch_plan.cpp src/ns/local_plan.cpp src/ns/short_schedule.cpp
-  src/ns/default_runs.cpp src/ns/generator.cpp src/ns/inverse_root.cpp src/ns/matrix_form.cpp
-  src/ns/truncated_polar.cpp
-  src/ns/named_schedules.cpp src/ns/options.cpp src/ns/schedule.cpp src/ns/variant.cpp
+  src/batch/local_plan.cpp
+  src/functions/matrix_function.cpp src/functions/problem.cpp src/functions/spelled.cpp
+  src/functions/deflation/short_schedule.cpp src/functions/root/root_iteration.cpp
+  src/functions/polar/default_runs.cpp src/functions/polar/generator.cpp
+  src/functions/polar/named_schedules.cpp src/functions/polar/options.cpp
+  src/functions/polar/polar_plan.cpp src/functions/polar/schedule.cpp
+  src/functions/polar/truncated_polar.cpp src/functions/polar/variant.cpp
+  src/plans/inverse_root.cpp
   src/optim/loss_scaling.cpp src/optim/preflight.cpp src/optim/registry.cpp src/optim/saved.cpp
   src/optim/saved_settings.cpp src/optim/rule.cpp src/optim/step_plan.cpp
   src/optim/masters.cpp src/optim/owners.cpp src/optim/restart.cpp src/optim/state.cpp

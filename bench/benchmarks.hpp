@@ -32,6 +32,8 @@ void add(const std::string& name, const Function& function) {
       ->Unit(benchmark::kMillisecond);
 }
 
+/// A rule of one's own that calls Newton–Schulz, beside Muon.
+void add_rules();
 void add_thread_predictions();
 void add_step(const std::string& name, const std::string& shapes);
 

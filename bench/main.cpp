@@ -41,6 +41,7 @@ int main(int argc, char** argv) try {
     kmuon::bench::add_step(name, shapes);
   for (const char* shapes : std::span(argv, argc).subspan(1))
     kmuon::bench::add_step(shapes, shapes);
+  kmuon::bench::add_rules();
   kmuon::bench::add_thread_predictions();
   benchmark::RunSpecifiedBenchmarks();
   benchmark::Shutdown();

@@ -2,6 +2,7 @@
 #include <map>
 #include <vector>
 
+#include "../examples/rule/muon_eq.hpp"
 #include "benchmarks.hpp"
 
 namespace kmuon::bench {
@@ -37,7 +38,21 @@ void time_step(benchmark::State& state, const std::vector<Matrices>& shapes,
   state.SetLabel(text);
 }
 
+template <class Rule>
+void time_rule(benchmark::State& state) {
+  const Matrices m{1, 768, 3072};
+  Optimizer optimizer(Exec{});
+  optimizer.add(optimizer.add_group(Rule{}), "w", noise<float>(m.count, m.rows, m.cols),
+                gradients_of(m), {.fold = Fold::stack});
+  measure(state, [&] { optimizer.step(); });
+}
+
 }  // namespace
+
+void add_rules() {
+  add("rule/muon", time_rule<Muon>);
+  add("rule/muon-eq", time_rule<MuonEq>);
+}
 
 void add_step(const std::string& name, const std::string& shapes) {
   add("step/" + name, [shapes, parsed = parse_shapes(shapes)](benchmark::State& state) {

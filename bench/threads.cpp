@@ -58,11 +58,12 @@ struct OnPaper final : Workers {
 
 // The best of three, since one disturbed task delays its whole launch.
 Tally rehearse(const LocalPlan& plan, const Entry& entry, int threads) {
-  const BatchPlan& kind = plan.kinds[entry.kind];
+  const MatrixFunction& kind = plan.kinds[entry.kind];
   const Block& block = kind.problem.block;
   const Stack<float> gradient = gradients_of({1, block.rows, block.columns});
   const Stack<float> result("kmuon::bench::result", 1, block.rows, block.columns);
-  const Buffer<Exec> memory("kmuon::bench::workspace", bytes_for<Executor>(kind, 1, 1));
+  Arena arena;
+  Outcome outcome;
   const Slot slot = CopyUpdate::slot(block, fold(readable<Exec>(gradient), {1, 2}),
                                      fold(writable<Exec>(result), {1, 2}));
   const RuleKernels<Executor> kernels{launch_pass<CopyUpdate>, launch_pass<CopyUpdate>};
@@ -71,9 +72,8 @@ Tally rehearse(const LocalPlan& plan, const Entry& entry, int threads) {
   for (Tally& tally : tallies) {
     OnPaper paper(threads, &tally);
     const double start = now();
-    BatchRun<Executor>{Executor(&paper),         kind, kernels, plan.steps.data(),
-                       {&slot, &first, nullptr}, 1,    nullptr}
-        .run(1, std::span(memory.data(), memory.size()));
+    run_batch(make_engine<float>(Executor(&paper), EngineKind::portable, Precision::fp32, arena),
+              kind, kernels, {1, {&slot, &first, nullptr}, {&first, 1}, &slot, {&outcome, 1}});
     tally.serial += now() - start;
   }
   return std::ranges::min(tallies, {}, &Tally::seconds);

@@ -1,4 +1,4 @@
-target_sources(kmuon PRIVATE backends.cpp contraction.cpp hardware.cpp blas/kokkos_kernels.cpp
+target_sources(kmuon PRIVATE arena.cpp backends.cpp contraction.cpp hardware.cpp blas/kokkos_kernels.cpp
   cpu/gemm.cpp gpu/device_mpi.cpp portable/block_map.cpp portable/reduce.cpp)
 # An object of its own, which a test replaces.
 set_source_files_properties(gpu/device_mpi.cpp TARGET_DIRECTORY kmuon

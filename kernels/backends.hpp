@@ -1,4 +1,4 @@
-// The table of back ends, and the engine that works with any of them.
+// The table of back ends, and the GEMM that stands for any of them.
 #pragma once
 
 #include <tuple>
@@ -64,22 +64,10 @@ struct ChosenGemm {
 };
 
 template <class Executor, class T>
-using ChosenEngine = BoundEngine<Executor, ChosenGemm<Executor, T>>;
-
-/// The same back end in fp32, or in fp64 if it is in that. It shares the scratch, so the engine
-/// must form a product that is not of two symmetric matrices before it trusts its pack cache again.
-template <class Executor, class T>
-ChosenEngine<Executor, Real<T>> in_full_precision(const ChosenEngine<Executor, T>& engine) {
-  return {engine.executor,
-          {engine.gemm.kind, std::is_same_v<T, double> ? Precision::fp64 : Precision::fp32},
-          {engine.scratch.data}};
-}
-
-template <class Executor, class T>
 Index ChosenGemm<Executor, T>::scratch_bytes(const ProductShape& shape, int workers) const {
   Index bytes = 0;
   with_gemm([&](const auto& gemm) { bytes = gemm.scratch_bytes(shape, workers); }, Backends{});
-  return round_up(bytes + 1, cache_line);  // never none, for BoundEngine::fetch
+  return bytes;
 }
 
 template <class Executor, class T>

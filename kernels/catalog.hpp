@@ -42,6 +42,22 @@ struct BackendTraits {
   bool is_tuned = true;         // else `automatic` passes over it
 };
 
+/// What a function's plan may know of a processor.
+struct ProcessorTraits {
+  /// The host only queues its work. So reading a value is a wait, a batch must share its launches,
+  /// and a team can take a tiny matrix through a whole iteration.
+  bool queues_work;
+  /// On shorter sides, deflation costs more than it saves: measured on a CPU, counted for a GPU.
+  Index least_side_to_deflate;
+};
+
+constexpr ProcessorTraits traits_of(Processor processor) {
+  return processor == Processor::cpu ? ProcessorTraits{false, 256} : ProcessorTraits{true, 2048};
+}
+
+template <class Executor>
+inline constexpr bool queues_work = traits_of(Executor::processor).queues_work;
+
 const BackendTraits& traits_of(EngineKind engine, Processor processor);
 
 /// Why `engine` cannot multiply in `precision` here; empty if it can.

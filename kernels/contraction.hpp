@@ -10,8 +10,9 @@
 
 namespace kmuon::detail {
 
-/// Returns scratch of at least that many bytes. What it returned before may then be gone.
-using Reserve = std::function<std::byte*(Index bytes)>;
+/// Returns scratch of at least that many bytes. In a rehearsal it returns nothing, and the caller
+/// stops there.
+using Reserve = std::function<std::optional<std::byte*>(Index bytes)>;
 
 struct AxisRoles {
   AxisSet batch, rows, cols, depth;
@@ -68,9 +69,11 @@ std::optional<Labeled> multiply_as_matrices(const Executor& executor, const Gemm
     return round_up(elements * Index{sizeof(T)}, 4 * cache_line);
   };
   const Index sums_bytes = direct ? 0 : bytes(c.shape.batch * c.shape.rows * c.shape.cols);
-  std::byte* free =
+  const std::optional<std::byte*> memory =
       reserve(sums_bytes + (a ? 0 : bytes(c.left.size())) + (b ? 0 : bytes(c.right.size())) +
               gemm.scratch_bytes(c.shape, executor.workers()));
+  if (!memory) return std::nullopt;
+  std::byte* free = *memory;
 
   const std::array factors{c.left, c.right};
   const Operands both({}, factors.data(), 2);

@@ -1,47 +1,80 @@
-// The engines that users hold.
+// The engine that the host drives. A user's, a rule's, a variant's and a subset's are all this one.
 #pragma once
 
 #include <kmuon/algebra/checks.hpp>
+#include <kmuon/algebra/collectives.hpp>
+#include <kmuon/kernels/arena.hpp>
+#include <kmuon/kernels/portable/eigensolver.hpp>
+#include <kmuon/kernels/team_engine.hpp>
 #include <kmuon/kernels/tensors.hpp>
 
 namespace kmuon {
 namespace detail {
 
-/// Checks extents and aliasing before each assignment. Beside matrices of T, it takes complex ones.
-/// Only if its scratch `Grows` does it take reductions of named tensors, and use that for the norm
-/// of a product.
-template <class Executor, class T, bool Grows>
-class CheckedEngine {
- public:
+/// The scalar type that an assignment multiplies in, on an engine for matrices of T.
+template <class T, class Result, class Right>
+struct ScalarIn {
+  using type = T;
+};
+template <class T, AnyMatrix Result, Summand Right>
+struct ScalarIn<T, Result, Right> {
+  using type =
+      std::conditional_t<Complex<typename Result::value_type>, Kokkos::complex<Real<T>>, T>;
+};
+template <class T, class Result, class A, Measure M>
+struct ScalarIn<T, Result, Reduction<A, M>> {
+  using type =
+      std::conditional_t<Complex<typename Reduction<A, M>::Scalar>, Kokkos::complex<Real<T>>, T>;
+};
+
+/// All of an engine that does not depend on its executor or its scalar type.
+struct EngineSettings {
+  Arena* arena;
+  SlabLayout layout{};           // of what `scratch` returns
+  bool checks = true;            // extents and aliasing, before each assignment
+  bool keeps_panels = false;     // of symmetric factors, which nothing else may then write to
+  Collectives* ranks = nullptr;  // which all have every operand, and compute a band each
+};
+
+/// It owns nothing, and is cheap to copy. Beside matrices of T, it takes complex ones.
+template <class Executor, class T>
+struct EngineOn : EngineSettings {
   using execution_space = typename Executor::execution_space;
   using value_type = T;
 
-  CheckedEngine(const Executor& executor, const ChosenGemm<Executor, T>& gemm, Reserve reserve)
-      : executor_(executor), gemm_(gemm), reserve_(std::move(reserve)) {}
+  Executor executor;
+  ChosenGemm<Executor, T> gemm;
+  TableFor<double, Executor>* notes = nullptr;  // for numbers that the host reads while a GPU works
 
-  template <class Result, AssignableTo<Result> Right>
+  template <class Result, class Right>
   void assign(const Result& result, const Right& right) const {
-    auto task = lower<Bound<typename ScalarIn<Result, Right>::type>>(result, right);
-    check(task);
-    evaluate(task);
+    check_assignable<Result, Right>();
+    if constexpr (AssignableTo<Right, Result>) {
+      const auto task = lower<For<Result, Right>>(result, right);
+      if (checks) check(task);
+      evaluate(task);
+      if (checks) arena->join_blocks();
+    }
   }
 
+  /// The trace or norm of each matrix of a batch. It waits for the execution space.
   template <class A, Measure M>
   [[nodiscard]] std::vector<ValueOf<A, M>> values(const Reduction<A, M>& reduction) const {
-    using Scalar = typename Reduction<A, M>::Scalar;
     using Value = typename Reduction<A, M>::value_type;
-    auto measurement = lower_to_number<Bound<Scalar>>(reduction);
+    auto measurement = lower_to_number<For<void, Reduction<A, M>>>(reduction);
     const Index batch = measurement.values.batch = measurement.of.result.batch;
     measurement.values.batch_stride = Complex<Value> ? 2 : 1;
-    check(measurement);
-    std::byte* const scratch = form_product(measurement, batch * Index{sizeof(Value)});
-    measurement.values.data = reinterpret_cast<Real<Scalar>*>(scratch);
-    bound<Scalar>(scratch).evaluate(measurement);
+    if (checks) check(measurement);
+    const Arena::Scope scope(*arena);
+    std::byte* const found = arena->take(batch * Index{sizeof(Value)});
+    measurement.values.data = reinterpret_cast<Real<T>*>(found);
+    evaluate(measurement);
     std::vector<Value> numbers(batch);
-    executor_.fetch(reinterpret_cast<const Value*>(scratch), std::span(numbers));
+    fetch(reinterpret_cast<const Value*>(found), std::span(numbers));
     return {numbers.begin(), numbers.end()};
   }
 
+  /// That of one matrix.
   template <class A, Measure M>
   [[nodiscard]] ValueOf<A, M> value(const Reduction<A, M>& reduction) const {
     const auto all = values(reduction);
@@ -49,91 +82,174 @@ class CheckedEngine {
     return all[0];
   }
 
+  /// The value of a tensor expression without axes, as a double or a complex one.
+  template <TensorValued A>
+  [[nodiscard]] auto value(const A& a) const {
+    using Number = decltype(exact_value_of<A>());
+    const Arena::Scope scope(*arena);
+    auto* const found = reinterpret_cast<Number*>(arena->take(sizeof(Number)));
+    using Memory = typename execution_space::memory_space;
+    assign(NamedTensor<Number, 0, Memory>{{}, {{found, scalar_type<Number>()}}}, a);
+    Number number{};
+    fetch(found, std::span(&number, 1));
+    return number;
+  }
+
+  /// A batch like the function's matrices, until that returns. It holds nothing at first.
+  [[nodiscard]] MatrixFor<EngineOn> scratch(Index rows, Index cols) const {
+    require(rows >= 0 && cols >= 0, "scratch is ", rows, " x ", cols, "; expected sides from 0 on");
+    return as_matrices<MatrixFor<EngineOn>>(arena->take(layout, scalar_type<T>(), rows, cols));
+  }
+  /// The same for a norm of each row, which is a float even where the matrices have 16 bits.
+  [[nodiscard]] auto column(Index rows) const { return in_full_precision().scratch(rows, 1); }
+
+  // The rest is for kmuon's own functions.
+
+  template <class AnyMatrices>
+  [[nodiscard]] AnyMatrices as_matrices(const Slab& slab) const {
+    using Scalar = typename AnyMatrices::value_type;
+    return layout.interleaves ? AnyMatrices(slab.interleaved<Scalar>(layout.count))
+                              : slab.as<AnyMatrices>(layout.count);
+  }
+
+  template <class U>
+  [[nodiscard]] EngineOn<Executor, U> in(EngineKind kind, Precision precision) const {
+    return {*this, executor, {kind, precision}, notes};
+  }
+  /// The same back end in fp32, or in fp64 if it is in that.
+  [[nodiscard]] EngineOn<Executor, Real<T>> in_full_precision() const {
+    return in<Real<T>>(gemm.kind, sizeof(Real<T>) == 8 ? Precision::fp64 : Precision::fp32);
+  }
+  [[nodiscard]] EngineOn for_batch(Index count) const {
+    EngineOn other = *this;
+    other.layout = {count, layout.row_multiple};
+    return other;
+  }
+  /// For the short side, whose matrices every rank of a subset has whole.
+  [[nodiscard]] EngineOn among(Collectives* sharers) const {
+    EngineOn other = *this;
+    other.ranks = sharers;
+    return other;
+  }
+
+  [[nodiscard]] bool rehearses() const { return arena->rehearsal != nullptr; }
+
+  template <class Task>
+  void for_each(Index count, const Task& task) const {
+    if (!rehearses()) executor.for_each(count, task);
+  }
+
+  /// Returns where kernels see `notes`, which then has at least that many numbers.
+  [[nodiscard]] double* take_notes(Index count) const {
+    if (rehearses()) {
+      arena->rehearsal->notes = greater(arena->rehearsal->notes, count);
+      return reinterpret_cast<double*>(arena->borrow(0));
+    }
+    if (notes->size() < count) *notes = {"kmuon::engine::notes", count};
+    return notes->on_device();
+  }
+
+  /// What a task has written.
+  template <class Number>
+  void fetch(const Number* numbers, std::span<Number> copies) const {
+    if (!rehearses()) return executor.fetch(numbers, copies);
+    arena->rehearsal->reads_values = true;
+    std::ranges::fill(copies, converted<Number>(arena->rehearsal->value));
+  }
+
+  template <class Scalar>
+  __attribute__((noinline)) void evaluate(const Assignment<Scalar>& assignment) const {
+    const auto& [result, sum] = assignment;
+    if (result.is_empty()) return;
+    const ChosenGemm<Executor, Scalar> own{gemm.kind, gemm.precision};
+    const Index bytes =
+        sum.has_product() ? own.scratch_bytes(shape_of(assignment), executor.workers()) : 0;
+    // Panels serve again only for whole symmetric matrices of one side, in one precision.
+    const Index key = result.rows << 8 | static_cast<Index>(gemm.precision);
+    GemmScratch& memory =
+        arena->borrow_for_product(bytes, keeps_panels && result.symmetric ? key : 0);
+    if (rehearses()) {
+      arena->rehearsal->read(sum);
+      arena->rehearsal->write(result.data);
+    } else if (ranks == nullptr || !evaluate_by_bands(executor, own, assignment, *ranks, memory)) {
+      own.evaluate(executor, assignment, memory);
+    }
+  }
+
  private:
   template <class Result, class Right>
-  struct ScalarIn {
-    using type = T;
-  };
-  template <AnyMatrix Result, Summand Right>
-  struct ScalarIn<Result, Right> {
-    using type = typename Result::value_type;
-  };
-  template <class Result, class A, Measure M>
-  struct ScalarIn<Result, Reduction<A, M>> {
-    using type = typename Reduction<A, M>::Scalar;
-  };
+  using For = EngineOn<Executor, typename ScalarIn<T, Result, Right>::type>;
 
   template <class Scalar>
-  using Bound =
-      ChosenEngine<Executor, std::conditional_t<Complex<Scalar>, Kokkos::complex<Real<T>>, T>>;
-
-  template <class Scalar>
-  [[nodiscard]] Bound<Scalar> bound(std::byte* scratch) const {
-    return {executor_, {gemm_.kind, gemm_.precision}, {scratch}};
+  void evaluate(Measurement<Scalar> measurement) const {
+    const Arena::Scope scope(*arena);
+    Assignment<Scalar>& of = measurement.of;
+    if (of.sum.has_product() && measurement.measure != Measure::trace) {
+      // A norm needs all of a product, for which a plain loop is too slow.
+      const auto whole = for_batch(of.result.batch).template in<Scalar>(gemm.kind, gemm.precision);
+      const Operand<Scalar> formed = operand_in(whole.scratch(of.result.rows, of.result.cols));
+      evaluate(Assignment<Scalar>{formed, of.sum});
+      of.sum = {{}, {{1, formed.as_const()}}, 1};
+    }
+    if (rehearses()) arena->rehearsal->read(of.sum);
+    measure(*this, measurement);
   }
 
-  template <class Scalar>
-  [[nodiscard]] Index scratch_bytes(const Assignment<Scalar>& assignment) const {
-    const auto& [result, sum] = assignment;
-    return bound<Scalar>(nullptr).gemm.scratch_bytes(
-        {result.batch, result.rows, result.cols, sum.product.left.cols, true}, executor_.workers());
+  void evaluate(const RowSort<T>& task) const { sort_rows(factoring(task.rows), task); }
+  void evaluate(const Orthonormalization<T>& task) const {
+    orthonormalize(factoring(task.rows), task);
   }
-
-  template <class Scalar>
-  void evaluate(const Assignment<Scalar>& assignment) const {
-    bound<Scalar>(assignment.sum.has_product() ? reserve_(scratch_bytes(assignment)) : nullptr)
-        .evaluate(assignment);
-  }
-
-  void evaluate(const Orthonormalization<T>& task) const { factoring(task.rows).evaluate(task); }
-  void evaluate(const RowSort<T>& task) const { bound<T>(nullptr).evaluate(task); }
-  void evaluate(const Diagonalization<T>& task) const { factoring(task.vectors).evaluate(task); }
-
-  [[nodiscard]] auto factoring(const Operand<T>& a) const {
-    auto engine = in_full_precision(bound<T>(nullptr));
-    engine.scratch.data =
-        reserve_(factorization_bytes(engine.gemm, a.batch, a.rows, a.cols, executor_.workers()));
-    return engine;
-  }
-
-  template <class Scalar>
-  void evaluate(Measurement<Scalar>& measurement) const {
-    bound<Scalar>(form_product(measurement, 0)).evaluate(measurement);
+  void evaluate(const Diagonalization<T>& task) const {
+    diagonalize(factoring(task.vectors), task);
   }
 
   template <class Out, class Right>
   void evaluate(const TensorAssignment<Out, Right>& assignment) const {
     if (assignment.result.size() == 0) return;
-    if constexpr (!has_reduction<Right> || !Grows) {
-      bound<T>(nullptr).evaluate(assignment);
-    } else if constexpr (Right::reduction_type::is_contraction) {
-      contract(executor_, gemm_, assignment, reserve_);
-    } else {
-      reduce(executor_, assignment, reserve_);
+    overwrite(assignment.result.data);
+    if constexpr (has_reduction<Right>) {
+      const Reserve reserve = [this](Index bytes) {
+        std::byte* const memory = arena->borrow(bytes);
+        return rehearses() ? std::nullopt : std::optional(memory);
+      };
+      if constexpr (Right::reduction_type::is_contraction) {
+        contract(executor, gemm, assignment, reserve);
+      } else {
+        reduce(executor, assignment, reserve);
+      }
+    } else if (!rehearses()) {
+      map_tensors(executor, assignment.outer_kernel(), assignment.outer());
     }
   }
 
-  /// A norm needs all of a product, for which a plain loop is too slow. So this assigns the
-  /// expression to the scratch, and has that matrix measured. It returns the scratch, whose first
-  /// bytes are free.
-  template <class Scalar>
-  std::byte* form_product(Measurement<Scalar>& measurement, Index free_bytes) const {
-    Assignment<Scalar> forming = measurement.of;
-    if (!Grows || !forming.sum.has_product() || measurement.measure == Measure::trace)
-      return reserve_(free_bytes);
-    const auto [data, batch, rows, cols, b, i, j, symmetric, conjugated] = forming.result;
-    const Index used = greater(scratch_bytes(forming), round_up(free_bytes, cache_line));
-    std::byte* const scratch = reserve_(used + batch * rows * cols * Index{sizeof(Scalar)});
-    forming.result = {
-        reinterpret_cast<Scalar*>(scratch + used), batch, rows, cols, rows * cols, cols, 1};
-    bound<Scalar>(scratch).evaluate(forming);
-    measurement.of.sum = {{}, {{1, forming.result.as_const()}}, 1};
-    return scratch;
+  /// For a write that no GEMM sees, and that so ends its pack cache.
+  void overwrite(const void* result) const {
+    arena->borrow(0);
+    if (rehearses()) arena->rehearsal->write(result);
   }
 
-  Executor executor_;
-  ChosenGemm<Executor, T> gemm_;
-  Reserve reserve_;
+  [[nodiscard]] auto factoring(const Operand<T>& result) const {
+    overwrite(result.data);
+    auto engine = in_full_precision().for_batch(result.batch).among(nullptr);
+    engine.checks = engine.keeps_panels = false;
+    return engine;
+  }
+};
+
+/// For a batch of one, and with every check.
+template <class T, class Executor>
+EngineOn<Executor, T> make_engine(const Executor& executor, EngineKind kind, Precision precision,
+                                  Arena& arena, TableFor<double, Executor>* notes = nullptr) {
+  const SlabLayout layout{1, traits_of(kind, Executor::processor).row_multiple};
+  return {{&arena, layout}, executor, {kind, precision}, notes};
+}
+
+/// What an Engine owns. It stays where it is when the Engine moves.
+template <class ExecSpace>
+struct EngineMemory {
+  ExecSpace exec;
+  Arena arena = Arena::in<ExecSpace>();
+  TableFor<double, ExecutorFor<ExecSpace>> notes{};
 };
 
 }  // namespace detail
@@ -141,85 +257,27 @@ class CheckedEngine {
 /// Evaluates assignments with all threads of an execution space, in that space's order.
 /// It checks extents and aliasing, and owns scratch memory that grows to its largest assignment.
 template <class ExecSpace = Kokkos::DefaultExecutionSpace, Precision P = Precision::fp32>
-class Engine {
+class Engine : public detail::EngineOn<detail::ExecutorFor<ExecSpace>, Storage<P>> {
   static_assert(P != Precision::fast,
                 "kmuon: `fast` depends on a matrix's shape, so only a plan can resolve it.");
 
  public:
-  using execution_space = ExecSpace;
-  using value_type = Storage<P>;
-
   explicit Engine(const ExecSpace& exec = {}, EngineKind kind = EngineKind::automatic)
-      : exec_(exec), kind_(detail::choose_engine(kind, P, detail::processor_of<ExecSpace>)) {}
+      : Engine(std::unique_ptr<Memory>(new Memory{exec}),
+               detail::choose_engine(kind, P, detail::processor_of<ExecSpace>)) {}
 
-  template <class Result, detail::AssignableTo<Result> Right>
-  void assign(const Result& result, const Right& right) {
-    checked().assign(result, right);
-  }
-
-  /// The trace or norm of one matrix. It waits for the execution space.
-  template <class A, detail::Measure M>
-  [[nodiscard]] detail::ValueOf<A, M> value(const Reduction<A, M>& reduction) {
-    return checked().value(reduction);
-  }
-
-  /// Those of each matrix of a batch, for one wait.
-  template <class A, detail::Measure M>
-  [[nodiscard]] std::vector<detail::ValueOf<A, M>> values(const Reduction<A, M>& reduction) {
-    return checked().values(reduction);
-  }
-
-  /// The value of a tensor expression without axes, as a double or a complex one.
-  template <detail::TensorValued A>
-  [[nodiscard]] auto value(const A& a) {
-    using Number = decltype(detail::exact_value_of<A>());
-    using Memory = typename ExecSpace::memory_space;
-    if (number_.size() == 0) number_ = {"kmuon::engine::number", detail::cache_line};
-    auto* const number = reinterpret_cast<Number*>(number_.data());
-    assign(detail::NamedTensor<Number, 0, Memory>{{}, {{number, detail::scalar_type<Number>()}}},
-           a);
-    return detail::ExecutorFor<ExecSpace>(exec_).fetch(number);
-  }
-
-  [[nodiscard]] EngineKind kind() const { return kind_; }
+  [[nodiscard]] EngineKind kind() const { return this->gemm.kind; }
 
  private:
-  auto checked() {
-    using Executor = detail::ExecutorFor<ExecSpace>;
-    const auto reserve = [this](Index bytes) {
-      if (bytes > scratch_.size()) scratch_ = {"kmuon::engine::scratch", bytes};
-      return scratch_.data();
-    };
-    return detail::CheckedEngine<Executor, value_type, true>(Executor(exec_), {kind_, P}, reserve);
-  }
+  using Executor = detail::ExecutorFor<ExecSpace>;
+  using Memory = detail::EngineMemory<ExecSpace>;
 
-  ExecSpace exec_;
-  EngineKind kind_;
-  detail::Buffer<ExecSpace> scratch_, number_;
-};
+  Engine(std::unique_ptr<Memory> memory, EngineKind kind)
+      : detail::EngineOn<Executor, Storage<P>>(detail::make_engine<Storage<P>>(
+            Executor(memory->exec), kind, P, memory->arena, &memory->notes)),
+        memory_(std::move(memory)) {}
 
-/// The portable engine inside one team of a user's TeamPolicy. All threads of the team make the
-/// same calls. It checks nothing at run time.
-template <class Member, class Scalar = float>
-class TeamEngine {
- public:
-  using execution_space = typename Member::execution_space;
-  using value_type = Scalar;
-
-  /// The level-0 scratch per team that the policy must provide.
-  static constexpr std::size_t scratch_bytes =
-      sizeof(detail::portable::TeamScratch<Scalar>) + detail::scratch_alignment;
-
-  KOKKOS_FUNCTION explicit TeamEngine(const Member& member)
-      : engine_{{{member, scratch_bytes - detail::scratch_alignment}}} {}
-
-  template <class Result, detail::AssignableTo<Result> Right>
-  KOKKOS_FUNCTION void assign(const Result& result, const Right& right) const {
-    engine_.assign(result, right);
-  }
-
- private:
-  detail::portable::InTeam<detail::Team<Member>, Scalar> engine_;
+  std::unique_ptr<Memory> memory_;
 };
 
 }  // namespace kmuon

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include <kmuon/algebra/collectives.hpp>
 #include <kmuon/kernels/gemm.hpp>
 #include <kmuon/kernels/portable/tiles.hpp>
 
@@ -98,6 +99,26 @@ void evaluate_by_blocks(const Gemm& gemm, const Executor& executor, const Assign
       image.sum.terms[image.sum.term_count++] = {1, beside.result.as_const().transposed()};
   term.matrix.conjugated = Complex<T>;
   gemm.evaluate(executor, image, scratch);
+}
+
+/// Each rank computes a band of a product, and then gets the others. Returns false, and does
+/// nothing, if every rank had better compute all of it.
+template <class Executor, class Gemm, class T>
+__attribute__((noinline)) bool evaluate_by_bands(const Executor& executor, const Gemm& gemm,
+                                                 const Assignment<T>& assignment,
+                                                 Collectives& ranks, GemmScratch& scratch) {
+  const auto& [result, sum] = assignment;
+  if (!sum.has_product() || (!result.symmetric && !is_zero(sum.shift))) return false;
+  const bool is_wide = result.cols > result.rows;
+  const Operand<T> tall = is_wide ? result.transposed() : result;
+  const auto band = ranks.own_band(tall.tensor(), result.symmetric, sum.product.left.cols);
+  if (!band) return false;
+  const Tile part{0, band->first, 0, band->end - band->first,
+                  result.symmetric ? band->end : tall.cols};
+  if (part.rows > 0)
+    gemm.evaluate_part(executor, assignment, is_wide ? part.transposed() : part, scratch);
+  ranks.gather_bands(tall.tensor(), result.symmetric);
+  return true;
 }
 
 }  // namespace kmuon::detail

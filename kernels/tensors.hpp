@@ -64,7 +64,10 @@ void reduce(const Executor& executor, const TensorAssignment<Out, Right>& assign
   const bool is_direct = !has_epilogue<Right> && Complex<Out> == Complex<Total> &&
                          assignment.result.size() == plan.outputs && !overlaps_an_input(inner);
   const Index bytes = is_direct ? 0 : plan.outputs * Index{sizeof(Total)};
-  std::byte* const scratch = reserve(bytes + plan.scratch_bytes(scalar_type<Total>()));
+  const std::optional<std::byte*> memory =
+      reserve(bytes + plan.scratch_bytes(scalar_type<Total>()));
+  if (!memory) return;
+  std::byte* const scratch = *memory;
   // The result may have an axis of its own under the name of a reduced one.
   inner.at[0] = is_direct ? assignment.result.along(Reduction::kept)
                           : assignment.inner().packed(scratch, scalar_type<Total>(), plan.kept);

@@ -12,11 +12,13 @@ set(cases
   distributed/local_gradients_test.cpp distributed/strategies_test.cpp
   distributed/subsets_test.cpp distributed/plan_test.cpp
   io/mutation_test.cpp io/readers.cpp
-  kernels/conformance_test.cpp kernels/vendor_test.cpp kernels/cpu_test.cpp
-  ns/accuracy_test.cpp ns/axes_test.cpp ns/batch_deflation_test.cpp ns/deflation_test.cpp
-  ns/inverse_root_test.cpp ns/lanes_test.cpp ns/on_gpu.cpp ns/plan_test.cpp ns/promise_test.cpp
-  ns/schedule_test.cpp ns/truncated_polar_test.cpp ns/variants_test.cpp
-  optim/complex_test.cpp optim/device_test.cpp optim/parameters_test.cpp optim/restart_test.cpp
+  kernels/arena_test.cpp kernels/conformance_test.cpp kernels/vendor_test.cpp kernels/cpu_test.cpp
+  functions/accuracy_test.cpp functions/axes_test.cpp functions/batch_deflation_test.cpp
+  functions/deflation_test.cpp functions/inverse_root_test.cpp functions/lanes_test.cpp
+  functions/on_gpu.cpp functions/plan_test.cpp functions/promise_test.cpp
+  functions/schedule_test.cpp functions/truncated_polar_test.cpp functions/variants_test.cpp
+  optim/complex_test.cpp optim/device_test.cpp optim/functions_test.cpp
+  optim/parameters_test.cpp optim/restart_test.cpp
   optim/rule_test.cpp optim/soap_test.cpp optim/state_test.cpp optim/step_test.cpp
   optim/variants_test.cpp
   partition/partition_test.cpp)
@@ -32,7 +34,7 @@ target_compile_options(kmuon_tests PRIVATE ${kmuon_arithmetic_flags})
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES -O3 AND NOT CUDA IN_LIST Kokkos_DEVICES)
   target_compile_options(kmuon_tests PRIVATE $<$<CONFIG:Release>:-O1>)  # compiles in half the time
 endif()
-add_each_case(core algebra kernels ns partition distributed io optim capi)
+add_each_case(core algebra kernels functions partition distributed io optim capi)
 
 # A program of its own, because ThreadSanitizer cannot share one with ASan or follow OpenMP.
 add_executable(kmuon_work_sharing exec/work_sharing_test.cpp)
@@ -163,7 +165,7 @@ add_test(NAME misuse COMMAND ${KMUON_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/algebra
 add_example_test(quickstart 1 "norm 0\\.[0-9]+\northogonalized")
 add_example_test(septic_shards 3 "septic: residual 0\\.2[0-4]")
 add_example_test(own_rules 3
-  "lion: distance 0\\.[0-9]+\ngram-mean: distance [01]\\.[0-9]+\nshampoo: distance 0\\.")
+  "lion: distance 0\\.[0-9]+\ngram-mean: distance [01]\\.[0-9]+\nshampoo: distance 0\\.[0-9]+\nmuon-eq: distance 0\\.")
 add_example_test(pinn 1
   "Muon  lr 0.01  relative error 0\\.00[0-4].*SOAP  lr 0.01  relative error 0\\.00[0-4]" 0.01)
 add_example_test(fno 1 "Muon  lr 0.01  relative error 0\\.0[0-4]" 0.01)

@@ -52,7 +52,7 @@ struct DryExecutor {
   }
 
   template <class T>
-  T fetch(const T*) const {
+  void fetch(const T*, std::span<T>) const {
     throw Error("the dry run has no values to fetch");
   }
 

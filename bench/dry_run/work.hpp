@@ -112,9 +112,10 @@ Work of(Index, const Epilogue<T, Part, Side>& task) {
   return work;
 }
 
-inline Work of(Index tasks, const CopyMatrices<Slab, Slab>& task) {
-  return {product_of(tasks / task.chunks.count(), task.chunks.rows, task.chunks.columns,
-                     size_of(task.from.type) + size_of(task.to.type))};
+/// Only conversions between two types occur.
+template <class To, class R, class From>
+Work of(Index, const MapInThreads<ElementKernel<To, R, void, Call<Unchanged, Read<From>>>>& task) {
+  return {product_of(task.loops.size(), sizeof(From) + sizeof(To))};
 }
 
 template <class T, class Entry>
@@ -143,13 +144,13 @@ Work of(Index tasks, const Jacobi<T>& task) {
 }
 
 /// Its matrices stay in a cache, and it multiplies whole tiles.
-template <class T>
-Work of(Index tasks, const PolarInTeams<T>& task) {
-  const auto [s, l] = std::minmax(task.w.x.rows, task.w.x.columns);
+template <class T, class Memory>
+Work of(Index tasks, const PolarInTeams<T, Memory>& task) {
+  const Index s = task.x.rows(), l = task.x.cols();
   const Index side = round_up(s, tile_side), length = round_up(l, tile_side);
   Work work{product_of(tasks, s, l, 2 * sizeof(T))};
   bool is_first = true;
-  for (const Step& step : std::span(task.options.steps, task.options.step_count)) {
+  for (const Step& step : std::span(task.steps, task.step_count)) {
     const int squares = (step.ends_run ? 1 : 3) + (is_first ? 0 : 1);
     work.flops += product_of(2, tasks, side, side, squares * side + (is_first ? 2 * length : 0));
     is_first = step.ends_run;

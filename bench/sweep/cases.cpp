@@ -100,6 +100,9 @@ struct SweepFlags {
     for (const std::string& name : precisions) {
       variant.options.precision = parse<Precision>(name);
       variant.options.engine = EngineKind::automatic;
+      if (detail::is_function(variant.options) && name != "fast" &&
+          variant.options.precision < Precision::fp32)
+        continue;
       for (const EngineKind engine : name == "fast"
                                          ? engines_in_fast(*input, variant.options)
                                          : engines_in(variant.options.precision, varied)) {

@@ -92,15 +92,23 @@ void Trials::run(const Case& one, benchmark::State& state) {
   }
   const double best = peak(choice_.precision);
   measure(state, work_);
+  const auto& [rows, cols, values] = input_;
+  const detail::Problem problem{{rows, cols, 0, 0, rows, cols, true},
+                                1,
+                                ScalarType::fp32,
+                                detail::polar_alone(one.variant.options)};
+  const bool is_function = problem.has_function();
   const double flops =
-      static_cast<double>(one.batch) * detail::flops(choice_, input_.rows, input_.cols);
+      static_cast<double>(one.batch) *
+      (is_function ? problem.likely_flops(sweep_processor) : detail::flops(choice_, rows, cols));
   state.counters.insert(accuracy_.begin(), accuracy_.end());
   state.counters["flops"] = rate(flops);
   state.counters["share_of_peak"] = rate(flops / best);
   const std::string shortened =
       detail::concat(", deflated to ", choice_.steps - choice_.saved_steps);
-  state.SetLabel("runs " + detail::joined(choice_.runs, ",") +
-                 (choice_.saved_steps > 0 ? shortened : ""));
+  state.SetLabel(is_function ? "a function"
+                             : "runs " + detail::joined(choice_.runs, ",") +
+                                   (choice_.saved_steps > 0 ? shortened : ""));
 }
 
 void Trials::run(const RootCase& one, benchmark::State& state) {

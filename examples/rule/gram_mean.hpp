@@ -24,7 +24,7 @@ struct GramMean {
 
   // What the function needs for one matrix.
   static kmuon::MatrixWork work(kmuon::Index outputs, kmuon::Index /*inputs*/) {
-    return {.state = {{"left", {outputs, outputs}}}, .scratch = {{1, 1}}};
+    return {.state = {{"left", {outputs, outputs}}}};
   }
 
   // On each shard. Its results make up the function's x.
@@ -33,18 +33,14 @@ struct GramMean {
     return gradient;
   }
 
-  struct Divide {
-    KOKKOS_FUNCTION auto operator()(auto x, auto norm) const { return norm > 0 ? x / norm : 0; }
-  };
-
   // On whole matrices, in the algebra. It returns x or y, whichever has the result.
   auto function(const auto& engine, const auto& m) const {
     const auto left = symmetric(m.state[0]);
-    const auto norm = m.scratch[0];
+    const auto norm = engine.scratch(1, 1);
     engine.assign(left, beta * left + (1 - beta) * gram(m.x));
     engine.assign(norm, frobenius_norm(left));
     engine.assign(m.y, left * m.x);
-    engine.assign(m.y, kmuon::axes::map(Divide{}, m.y, norm));
+    engine.assign(m.y, kmuon::axes::map(kmuon::axes::Divide{}, m.y, norm));
     return m.y;
   }
 

@@ -1,5 +1,5 @@
 // usage: [mpirun -n RANKS] own_rules
-// Three rules of one's own pull a matrix, which is cut into rows, toward a target.
+// Rules of one's own pull a matrix, which is cut into rows, toward a target.
 #include <Kokkos_Random.hpp>
 #include <cstdio>
 
@@ -7,6 +7,7 @@
 
 #include "gram_mean.hpp"
 #include "lion.hpp"
+#include "muon_eq.hpp"
 #include "shampoo.hpp"
 
 namespace {
@@ -42,4 +43,5 @@ int main(int argc, char** argv) {
   train(world.communicator(), Lion{.lr = 0.05});
   train(world.communicator(), GramMean{.lr = 1});
   train(world.communicator(), Shampoo{.lr = 0.2});
+  train(world.communicator(), MuonEq{.lr = 0.3, .momentum = 0.5});  // or Hyperball, or Dion2
 }

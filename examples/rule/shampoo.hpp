@@ -34,8 +34,6 @@ struct Shampoo {
   static kmuon::MatrixWork work(kmuon::Index outputs, kmuon::Index inputs) {
     const kmuon::Extents left{outputs, outputs}, right{inputs, inputs};
     return {.state = {{"left", left}, {"left_root", left}, {"right", right}, {"right_root", right}},
-            .scratch = {left, kmuon::InverseRoot::scratch(outputs), right,
-                        kmuon::InverseRoot::scratch(inputs)},
             .reads_values = true};
   }
 
@@ -54,16 +52,16 @@ struct Shampoo {
     return m.x;
   }
 
-  // The side's state and scratch start at `first`.
+  // The side's state starts at `first`.
   void update_side(const auto& engine, const auto& m, int first, const auto& g) const {
     const auto mean = symmetric(m.state[first]);
     engine.assign(mean, beta * mean + (1 - beta) * gram(g));
     if ((m.clock - 1) % root_every != 0) return;
 
-    const auto root = m.scratch[first];
+    const auto root = engine.scratch(mean.rows(), mean.rows());
     const kmuon::InverseRoot options{.tolerance = 1e-2,
                                      .ridge = ridge * engine.value(frobenius_norm(mean))};
-    const auto reports = inverse_root(engine, mean, root, 4, options, m.scratch[first + 1]);
+    const auto reports = inverse_root(engine, mean, root, 4, options);
     if (reports[0].converged()) engine.assign(m.state[first + 1], root);  // else the last one stays
   }
 

@@ -2,6 +2,6 @@
 #pragma once
 
 #include <kmuon/algebra.hpp>
-#include <kmuon/ns/inverse_root.hpp>
-#include <kmuon/ns/plan.hpp>
-#include <kmuon/ns/residual.hpp>
+#include <kmuon/plans/inverse_root.hpp>
+#include <kmuon/plans/plan.hpp>
+#include <kmuon/plans/residual.hpp>

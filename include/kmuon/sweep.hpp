@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include <kmuon/ns/options.hpp>
+#include <kmuon/functions/polar/options.hpp>
 
 namespace kmuon {
 

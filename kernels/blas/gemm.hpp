@@ -8,7 +8,7 @@
 #include <tuple>
 
 #include <kmuon/kernels/blas/call.hpp>
-#include <kmuon/kernels/bound_engine.hpp>
+#include <kmuon/kernels/gemm.hpp>
 #include <kmuon/kernels/portable/epilogue.hpp>
 
 namespace kmuon::detail::blas {
@@ -95,15 +95,6 @@ struct Gemm {
   static constexpr Index most_tiles_down = 8;
   static constexpr Index most_tiles = most_tiles_down * (most_tiles_down + 1) / 2;
 
-  /// The term, if the sum has just one multiple of a matrix beside its product.
-  static const Term<T>* only_term(const Sum<T>& sum) {
-    const std::span terms(sum.terms, sum.term_count);
-    const auto counts = [](const Term<T>& term) { return !is_zero(term.coefficient); };
-    if (!is_zero(sum.shift) || std::ranges::count_if(terms, counts) != 1) return nullptr;
-    const Term<T>& term = *std::ranges::find_if(terms, counts);
-    return term.row_factors.size < 0 && term.col_factors.size < 0 ? &term : nullptr;
-  }
-
   /// Gives the result what β is to multiply: the only term's matrix, or else the sum of all terms.
   template <class Executor>
   static void prefill(const Executor& executor, Assignment<T> assignment, const Term<T>* term) {
@@ -170,22 +161,6 @@ struct Gemm {
   static Operand<U> part(const Operand<U>& whole, Index row, Index rows, Index cols) {
     return {&whole(0, row, 0), whole.batch,     rows, cols, whole.batch_stride,
             whole.row_stride,  whole.col_stride};
-  }
-
-  template <class U>
-  static bool is_column_major(const Operand<U>& a) {
-    return a.row_stride == 1 && a.col_stride >= a.rows && a.col_stride <= INT_MAX;
-  }
-
-  template <class U>
-  static bool has_unit_stride(const Operand<U>& a) {
-    return is_column_major(a) || is_column_major(a.transposed());
-  }
-
-  // oneMKL refuses results whose matrices interleave.
-  static bool can_be_written(const Operand<T>& c) {
-    const Index extent = is_column_major(c) ? c.cols * c.col_stride : c.rows * c.row_stride;
-    return has_unit_stride(c) && (c.batch == 1 || c.batch_stride >= extent);
   }
 
   template <class Executor>

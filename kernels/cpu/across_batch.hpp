@@ -31,7 +31,7 @@ struct AcrossBatch {
         in.addends[t] = read(p.addends[t].matrix, batch.addend_strides[t]);
       const Group result{p.result, batch.result_stride, first, count, *copy};
       in.result = result.lanes_of();
-      multiply(in, batch.ahead);
+      multiply(in);
       result.store();
     }
   }
@@ -123,16 +123,7 @@ struct AcrossBatch {
     Index parts, each, longer;
   };
 
-  static void fetch(Lookahead& ahead, Index lines) {
-    if (ahead.count == 0) return;
-    auto& [next, end] = ahead.spans[ahead.count - 1];
-    const Index bytes = B::at_most(64 * lines, end - next);
-    for (Index i = 0; i < bytes; i += 64) __builtin_prefetch(next + i, 0, 2);
-    next += bytes;
-    if (next == end) --ahead.count;
-  }
-
-  static void multiply(Operands& in, Lookahead* ahead) {
+  static void multiply(Operands& in) {
     const Arguments<Real>& p = in.p;
     // A symmetric factor's depth can run along its memory.
     if (p.left.symmetric && in.left.down > in.left.across) in.left = in.left.transposed();
@@ -141,7 +132,6 @@ struct AcrossBatch {
     for (Index j = 0; j < across.parts; ++j) {
       for (Index i = p.symmetric ? j : 0; i < down.parts; ++i) {
         const Range rows = down[i], cols = across[j];
-        if (ahead != nullptr) fetch(*ahead, p.left.source.rows / 2);
         if (p.symmetric && i == j) {
           (rows.is_long() ? tile<side, side, true> : tile<side - 1, side - 1, true>)(in, rows,
                                                                                      cols);

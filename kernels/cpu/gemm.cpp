@@ -142,7 +142,7 @@ std::optional<SmallBatch<R>> as_small_batch(const Assignment<R>& assignment,
   if (!in_place && !is_tiny_batch({result.batch, result.rows, result.cols, depth}, kernels))
     return std::nullopt;
   SmallBatch<R> batch{
-      make_arguments(assignment, 0, kernels, nullptr), result.batch_stride, 0, 0, {}, nullptr};
+      make_arguments(assignment, 0, kernels, nullptr), result.batch_stride, 0, 0, {}};
   Index* stride = batch.addend_strides;
   for (const Term<R>& term : std::span(sum.terms, sum.term_count)) {
     if (term.row_factors.size >= 0 || term.col_factors.size >= 0) return std::nullopt;

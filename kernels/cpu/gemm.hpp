@@ -6,9 +6,9 @@
 #include <array>
 #include <tuple>
 
-#include <kmuon/kernels/bound_engine.hpp>
 #include <kmuon/kernels/contraction.hpp>
 #include <kmuon/kernels/cpu/interface.hpp>
+#include <kmuon/kernels/gemm.hpp>
 #include <kmuon/kernels/parts.hpp>
 #include <kmuon/kernels/portable/tiles.hpp>
 
@@ -94,7 +94,6 @@ struct Gemm {
     memory.pack_cache = {};
     if constexpr (std::is_same_v<T, R>) {
       if (auto small = as_small_batch(assignment, *kernels)) {
-        small->ahead = memory.ahead;
         const Index per_task = kernels->lanes * ceil_div(256, result.rows * result.cols);
         return executor.deal("kmuon::cpu::across_batch", ceil_div(result.batch, per_task),
                              [&](int, Index task) {
@@ -143,8 +142,10 @@ struct Gemm {
     if (contraction.is_broadcast || shape.depth == 0 || coefficient == 0 ||
         is_tiny_batch(shape, *kernels))
       return false;
+    const std::optional<std::byte*> memory = reserve(bytes_to_pack(shape, executor.workers()));
+    if (!memory) return true;
     const TensorProduct product(contraction, coefficient, epilogue, *kernels);
-    for_matrices(executor, shape, reserve(bytes_to_pack(shape, executor.workers())),
+    for_matrices(executor, shape, *memory,
                  [&](const Executor& own, Index matrix, std::byte* scratch) {
                    solve(own, product.arguments(matrix, scratch),
                          [&](const Arguments<R>& arguments, Macrotile tile) {
@@ -168,7 +169,8 @@ struct Gemm {
   template <class Executor, class Body>
   void for_matrices(const Executor& executor, const ProductShape& shape, std::byte* scratch,
                     const Body& body) const {
-    if (!one_per_thread(shape.batch, executor.workers())) {
+    // A thread's helpers come and go, so the scratch cannot have a part for each.
+    if (executor.exec == nullptr || !one_per_thread(shape.batch, executor.workers())) {
       for (Index matrix = 0; matrix < shape.batch; ++matrix) body(executor, matrix, scratch);
       return;
     }

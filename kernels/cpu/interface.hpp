@@ -8,8 +8,6 @@
 #include <cstdint>
 #include <span>
 
-#include <kmuon/kernels/lookahead.hpp>
-
 namespace kmuon::detail::cpu {
 
 using Index = std::int64_t;
@@ -99,7 +97,6 @@ template <class Real>
 struct SmallBatch {
   Arguments<Real> first;
   Index result_stride, left_stride, right_stride, addend_strides[4];
-  Lookahead* ahead;  // may be null
 };
 inline constexpr int longest_tiny_side = 16;
 

@@ -245,20 +245,14 @@ template <class Engine, class T>
 void diagonalize(const Engine& engine, const Diagonalization<T>& task) {
   const Index batch = task.vectors.batch, n = task.vectors.rows;
   if (n == 0 || batch == 0) return;
+  const Arena::Scope scope(*engine.arena);
+  std::byte* const scratch = engine.arena->take(batch * Eigenproblems<T>::bytes(n));
   if (n <= most_rows_for_one_team)
-    return engine.executor.for_each(batch, DiagonalizeInTeams<T>{task, engine.scratch.data});
-  const Eigenproblems<T> all{task, engine.scratch.data, 0, batch, gpu_team_size};
-  tridiagonalize(engine.executor, all);
-  const Engine behind{engine.executor, engine.gemm, {all.scratch + batch * all.bytes(n)}};
-  BlockReflections(behind, all.reflections()).expand(n - 1);
-  rotate_to_eigenvectors(engine.executor, all);
-}
-
-/// The scratch that an engine needs for either factorization of such matrices.
-template <class Gemm>
-Index factorization_bytes(const Gemm& gemm, Index batch, Index rows, Index cols, int workers) {
-  return panel_bytes(gemm, batch, rows, cols, workers) +
-         (rows == cols ? batch * Eigenproblems<typename Gemm::value_type>::bytes(rows) : 0);
+    return engine.for_each(batch, DiagonalizeInTeams<T>{task, scratch});
+  const Eigenproblems<T> all{task, scratch, 0, batch, gpu_team_size};
+  tridiagonalize(engine, all);
+  BlockReflections(engine, all.reflections()).expand(n - 1);
+  rotate_to_eigenvectors(engine, all);
 }
 
 }  // namespace kmuon::detail

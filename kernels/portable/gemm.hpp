@@ -2,7 +2,7 @@
 // threads sums a patch of the tile in registers.
 #pragma once
 
-#include <kmuon/kernels/bound_engine.hpp>
+#include <kmuon/kernels/gemm.hpp>
 #include <kmuon/kernels/portable/epilogue.hpp>
 
 namespace kmuon::detail::portable {
@@ -115,11 +115,5 @@ struct Backend {
     return {};
   }
 };
-
-/// The engine inside one team, and the scratch that every task of its assignments fits in.
-template <class AnyTeam, class T>
-using InTeam = BoundEngine<TeamExecutor<AnyTeam>, Gemm<T>>;
-template <class T>
-using TeamScratch = typename TileProduct<T>::Shared;
 
 }  // namespace kmuon::detail::portable

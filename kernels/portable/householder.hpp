@@ -114,4 +114,10 @@ struct Householder {
   }
 };
 
+KMUON_ANY_EXECUTOR_TEMPLATE(class Executor, class T)
+void orthonormalize_in_teams(const Executor& executor, const Orthonormalization<T>& task) {
+  executor.for_each(task.rows.batch,
+                    Householder<T>{task, Householder<T>::factor | Householder<T>::expand});
+}
+
 }  // namespace kmuon::detail

@@ -71,4 +71,9 @@ struct TakeMeasure {
   }
 };
 
+KMUON_ANY_EXECUTOR_TEMPLATE(class Executor, class T)
+void measure(const Executor& executor, const Measurement<T>& task) {
+  executor.for_each(task.values.batch * task.values.rows, TakeMeasure<T>{task});
+}
+
 }  // namespace kmuon::detail

@@ -33,4 +33,9 @@ struct PlaceRow {
   }
 };
 
+KMUON_ANY_EXECUTOR_TEMPLATE(class Executor, class T)
+void sort_rows(const Executor& executor, const RowSort<T>& task) {
+  executor.for_each(task.rows.batch * task.rows.rows, PlaceRow<T>{task});
+}
+
 }  // namespace kmuon::detail

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <kmuon/algebra/checks.hpp>
+
 namespace kmuon::detail {
 namespace {
 
@@ -48,6 +50,10 @@ Labeled Operands::packed(void* data, ScalarType type, const AxisList& list) cons
 
 void require_same_extents(const Operands& operands, AxisSet among) {
   for (const Labeled& tensor : std::span(operands.at, operands.count)) {
+    require(tensor['@'].extent < 0, "a matrix has no letter for ", tensor['@'].extent,
+            " rows or columns; only a side of 1 needs none");
+    require(tensor.data != nullptr || tensor.rank == 0 || tensor.size() == 0, "a tensor",
+            has_no_memory);
     for (const auto& [name, extent, stride] : std::span(tensor.axes, tensor.rank)) {
       require((set_of(name) & among) == 0 || extent == operands.extent(name), "the axis \"", name,
               "\" has ", operands.extent(name), " elements in one tensor, but ", extent,

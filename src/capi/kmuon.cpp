@@ -143,7 +143,7 @@ void with_settings(kmuon_optimizer* optimizer, int group, const Action& action) 
     const auto change = [&]<class Settings>(Group<Settings> handle) {
       Settings copy = core.settings(handle);
       action(copy);
-      detail::ModelOf<Settings>(copy).validate(detail::processor_of<Exec>);
+      detail::RuleModel<Settings>(copy).validate(detail::processor_of<Exec>);
       core.settings(handle) = copy;
     };
     std::visit(change, numbered("group", group, optimizer->groups));

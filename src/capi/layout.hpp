@@ -3,7 +3,7 @@
 
 #include <kmuon/kmuon.h>
 
-#include <kmuon/ns/matrix_form.hpp>
+#include <kmuon/core/matrix_form.hpp>
 #include <kmuon/partition/partition.hpp>
 
 namespace kmuon::capi {

@@ -20,7 +20,7 @@ Model::Model(const StepCall& call, const Communicator& comm)
     header_ = params_.emplace(single_file(call.params)).header();
     const auto& [muon, adamw, soap] = call.settings;
     groups_ = {optimizer_.add_group(muon), optimizer_.add_group(adamw)};
-    detail::ModelOf<Soap>(soap).validate(detail::processor_of<Exec>);
+    detail::RuleModel<Soap>(soap).validate(detail::processor_of<Exec>);
     if (!call.rules.soap.empty()) groups_.push_back(optimizer_.add_group(soap));
     adopt_settings(call);
   }
@@ -60,7 +60,7 @@ void Model::open_checkpoint() {
   adopt_settings(call_.over(defaults));
   for (const detail::SavedGroup& group : saved.groups) {
     const auto add_as = [&]<class Settings>(const Settings& unread) {
-      detail::ModelOf<Settings> model(unread);
+      detail::RuleModel<Settings> model(unread);
       group.read_into(model, groups_.size());
       std::get<Settings>(defaults.settings) = model.rule;
       groups_.push_back(optimizer_.add_group(std::get<Settings>(call_.over(defaults).settings)));

@@ -1,7 +1,7 @@
 #include <iomanip>
 
 #include <kmuon/distributed/orthogonalize.hpp>
-#include <kmuon/ns/residual.hpp>
+#include <kmuon/plans/residual.hpp>
 
 #include "commands.hpp"
 #include "model_files.hpp"

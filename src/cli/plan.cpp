@@ -33,7 +33,7 @@ using Rules = std::vector<std::unique_ptr<detail::AnyRule>>;
 Rules rules_of(const PlanCall& call) {
   Rules rules;
   const auto add = [&]<class Settings>(const Settings& settings) {
-    rules.push_back(std::make_unique<detail::ModelOf<Settings>>(settings));
+    rules.push_back(std::make_unique<detail::RuleModel<Settings>>(settings));
     rules.back()->validate(detail::processor_of<Exec>);
   };
   std::apply([&](const auto&... all) { (add(all), ...); }, call.settings);

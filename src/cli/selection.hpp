@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include <kmuon/core/matrix_form.hpp>
 #include <kmuon/io/safetensors.hpp>
-#include <kmuon/ns/matrix_form.hpp>
 
 namespace kmuon::cli {
 

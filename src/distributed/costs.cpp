@@ -100,7 +100,7 @@ Index Costs::largest_batch(const MatrixPlacement& matrix) const {
   if (it.is_alone) return 1;
   const int world = settings_.world;
   const Index slice =
-      ceil_div(matrix.area.size(), world) * size_of(problems_[matrix.problem].carried);
+      ceil_div(matrix.area.size(), world) * problems_[matrix.problem].gathered_bytes();
   const Index fit = settings_.bucket_bytes() / (slice + it.triangle_bytes(true));
   return fit >= world ? fit / world * world : std::max<Index>(fit, std::min(world, least_batch));
 }

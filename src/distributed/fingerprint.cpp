@@ -1,22 +1,6 @@
 #include <kmuon/distributed/fingerprint.hpp>
 
-#include <array>
-#include <charconv>
-
 namespace kmuon::detail {
-
-std::string FingerprintOf::spelled(double value) {
-  std::array<char, 32> text{};
-  return {text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr};
-}
-
-std::string FingerprintOf::spelled(const Schedule& schedule) {
-  if (schedule.is_open()) return "the default";
-  std::string text;
-  for (const auto& [a, b, c] : schedule.entries())
-    text += '(' + spelled(a) + ", " + spelled(b) + ", " + spelled(c) + ')';
-  return text + " for " + spelled(schedule.default_steps()) + " steps";
-}
 
 void FingerprintOf::add(const Distribution& distribution, Processor processor) const {
   add("strategy", distribution.strategy);

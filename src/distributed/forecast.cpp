@@ -48,9 +48,9 @@ void add_memory(Forecast& result, std::span<const ShardedProblem> problems,
     there = std::max(there, route.there.wire_bytes);
     for (const Transfer& leg : route.back) back = std::max(back, leg.wire_bytes);
     const Index count = round.shared_by(rank) != nullptr ? std::ssize(route.entries) : 1;
-    for (const BatchPlan& kind :
+    for (const MatrixFunction& kind :
          make_local_plan(problems, round, route.entries, settings, rank).kinds)
-      result.workspace_bytes = std::max(result.workspace_bytes, kind.lay_out(count).bytes);
+      result.workspace_bytes = std::max(result.workspace_bytes, kind.matrix_bytes(count));
   }
   result.buffer_bytes = stage + there + back;
 }
@@ -79,6 +79,8 @@ Forecast forecast(std::span<const ShardedProblem> problems, const DistributedPla
       fetches = fetches || at_hand < matrix.area.size();
       const Index elements = matrix.area.size() * (1 + problem.sharding.replicas()) - 2 * at_hand;
       result.shard_bytes += elements * size_of(settings.wire_type(problem));
+      if (problem.work->reads_weight)
+        result.shard_bytes += (matrix.area.size() - at_hand) * size_of(problem.carried);
       result.one_rank_seconds += matrix.flops / rate;
     }
     if (result.shard_bytes > bytes_before) result.exchanges += round.legs + (fetches ? 1 : 0);

@@ -115,7 +115,7 @@ class Planner {
     const ShardedProblem& problem = problems_[matrix.problem];
     return problem.is_private(matrix.area, matrix.ranks.first)
                ? 0
-               : matrix.area.size() * size_of(problem.carried);
+               : matrix.area.size() * problem.gathered_bytes();
   }
 
   // Takes matrices in the order in which they would start, so that ranks end each round together,

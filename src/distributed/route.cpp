@@ -27,12 +27,12 @@ class Router {
     std::vector<std::optional<BufferRows>> stages;
     stages.reserve(round.matrices.size());
     for (const MatrixPlacement& matrix : round.matrices) stages.push_back(take_part(matrix));
-    route_.there = there(bundle(round.matrices, stages));
+    route_.there = there(bundle(round.matrices, stages, true));
     for (std::size_t first = 0, end = 0; first < round.matrices.size(); first = end) {
       while (end < round.matrices.size() && round.matrices[end].leg == round.matrices[first].leg)
         ++end;
       route_.back.push_back(back(bundle(std::span(round.matrices).subspan(first, end - first),
-                                        std::span(stages).subspan(first))));
+                                        std::span(stages).subspan(first), false)));
     }
     return std::move(route_);
   }
@@ -42,6 +42,10 @@ class Router {
     Bundles as_worker;  // by shard
     Bundles as_holder;  // by worker
   };
+
+  static Index staged_bytes(const ShardedProblem& problem, const Area& area) {
+    return round_up(area.size() * size_of(problem.carried), cache_line);
+  }
 
   std::optional<BufferRows> take_part(const MatrixPlacement& matrix) {
     if (!matrix.ranks.contains(me_)) return std::nullopt;
@@ -53,12 +57,13 @@ class Router {
     const Index corner = (area.corner.row * area.columns + area.corner.column) * element;
     entry.is_staged = true;
     entry.stage = {route_.stage_bytes - corner, problem.carried, area.columns};
-    route_.stage_bytes += round_up(area.size() * element, cache_line);
+    entry.weights_at = staged_bytes(problem, area);
+    route_.stage_bytes += entry.weights_at * (problem.work->reads_weight ? 2 : 1);
     return entry.stage;
   }
 
   void add(Bundles& bundles, int key, const MatrixPlacement& matrix, int worker, int shard,
-           BufferRows stage) const {
+           BufferRows stage, bool is_gather) const {
     const ShardedProblem& problem = problems_[matrix.problem];
     const ShardPlacement& sharding = problem.sharding;
     for (const Patch& patch : problem.patches(matrix.part(worker), shard)) {
@@ -71,11 +76,18 @@ class Router {
                               patch,
                               {0, settings_.wire_type(problem), patch.columns.count},
                               stage});
+      if (!is_gather || !problem.work->reads_weight) continue;
+      Move weights = bundle.moves.back();
+      weights.of_weights = true;
+      weights.wire.type = problem.carried;
+      weights.stage.offset += staged_bytes(problem, matrix.part(worker));
+      bundle.moves.push_back(weights);
     }
   }
 
   [[nodiscard]] Sides bundle(std::span<const MatrixPlacement> matrices,
-                             std::span<const std::optional<BufferRows>> stages) const {
+                             std::span<const std::optional<BufferRows>> stages,
+                             bool is_gather) const {
     Sides sides;
     for (std::size_t i = 0; i < matrices.size(); ++i) {
       const MatrixPlacement& matrix = matrices[i];
@@ -83,12 +95,12 @@ class Router {
       if (stages[i]) {
         const auto [first, end] = problem.holders(matrix.part(me_));
         for (int shard = first; shard < end; ++shard)
-          add(sides.as_worker, shard, matrix, me_, shard, *stages[i]);
+          add(sides.as_worker, shard, matrix, me_, shard, *stages[i], is_gather);
       }
       const int shard = problem.sharding.shard_of(me_);
       if (!has_strangers(matrix, shard)) continue;
       for (int worker = matrix.ranks.first; worker < matrix.ranks.end(); ++worker) {
-        if (worker != me_) add(sides.as_holder, worker, matrix, worker, shard, {});
+        if (worker != me_) add(sides.as_holder, worker, matrix, worker, shard, {}, is_gather);
       }
     }
     return sides;

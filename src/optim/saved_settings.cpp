@@ -31,7 +31,7 @@ json group_json(AnyRule& rule) {
 std::unique_ptr<AnyRule> built_in_rule(std::string_view role) {
   std::unique_ptr<AnyRule> rule;
   with_built_in_rule(role, [&]<class Settings>(const Settings& defaults) {
-    rule = std::make_unique<ModelOf<Settings>>(defaults);
+    rule = std::make_unique<RuleModel<Settings>>(defaults);
   });
   return rule;
 }

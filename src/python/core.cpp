@@ -35,7 +35,7 @@ class Overlaps {
 std::unique_ptr<detail::AnyRule> rule_from(const std::string& role, const std::string& settings) {
   std::unique_ptr<detail::AnyRule> rule;
   detail::with_role(role, [&]<class Settings>(const Settings&) {
-    rule = std::make_unique<detail::ModelOf<Settings>>(detail::settings_from<Settings>(settings));
+    rule = std::make_unique<detail::RuleModel<Settings>>(detail::settings_from<Settings>(settings));
   });
   return rule;
 }

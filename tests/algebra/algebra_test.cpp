@@ -38,12 +38,6 @@ static_assert(AnyEngine<VariantEngine<float>> && AnyEngine<AcceptsAnything<float
 static_assert(!AnyEngine<AcceptsAnything<int, Exec>> &&
               !AnyEngine<AcceptsAnything<float, Kokkos::HostSpace>>);
 
-template <class Result, class Right>
-concept Assigns =
-    requires(Engine<> engine, Result result, Right right) { engine.assign(result, right); };
-static_assert(Assigns<MatrixFor<Engine<>>, Identity> && !Assigns<MatrixFor<Engine<>>, double> &&
-              !Assigns<Kokkos::View<float**>, Identity>);
-
 TEST_CASE("a map takes any layouts and types, and spreads a row or a column") {
   Engine<Exec> engine;
   const Dense a = noise(37, 70, 1), row = noise(1, 70, 2), column = filled(37, 1, 3);

@@ -13,17 +13,13 @@ constexpr double factorization_error = std::is_same_v<T, float> ? 3e-6 : 1e-14;
 
 // Calls check(engine, layout) as a user would, and then as a GPU does it.
 template <class T, class Check>
-void on_threads_and_teams(Index rows, Index cols, const Check& check) {
+void on_threads_and_teams(const Check& check) {
   Engine<Exec, precision_for<T>> engine;
   check(engine, Right{});
   check(engine, Left{});
-  using Teams = detail::DeviceExecutor<Exec>;
-  const detail::portable::Gemm<T> gemm;
-  const detail::Buffer<Exec> scratch(
-      "test::scratch",
-      detail::factorization_bytes(gemm, 1, rows, cols, whole_space<Teams>().workers()));
-  detail::BoundEngine<Teams, detail::portable::Gemm<T>> teams{
-      whole_space<Teams>(), gemm, {scratch.data()}};
+  auto arena = detail::Arena::in<Exec>();
+  const auto teams = detail::make_engine<T>(whole_space<detail::DeviceExecutor<Exec>>(),
+                                            EngineKind::portable, precision_for<T>, arena);
   check(teams, Right{});
 }
 
@@ -41,7 +37,7 @@ TEST_CASE_TEMPLATE("orthonormal rows span what the first rows span, whatever the
                    double) {
   for (const auto& shape : {std::pair(1, 1), {5, 5}, {19, 70}, {97, 101}}) {
     for (const Dense& a : awkward_matrices(shape.first, shape.second)) {
-      on_threads_and_teams<T>(a.rows, a.cols, [&]<class Layout>(auto& engine, Layout) {
+      on_threads_and_teams<T>([&]<class Layout>(auto& engine, Layout) {
         const auto view = view_of<T, Layout>(a);
         engine.assign(general(view), orthonormal_rows(general(view)));
         const Dense q = dense(view), whole = a * transpose(q);
@@ -63,7 +59,7 @@ TEST_CASE_TEMPLATE("eigenpairs rebuild the matrix, and their values are those of
       for (const double scale : {1.0, extreme, 1 / extreme}) {
         if (side > 100 && scale != 1) continue;
         const Dense s = half + transpose(half);
-        on_threads_and_teams<T>(side, side, [&]<class Layout>(auto& engine, Layout) {
+        on_threads_and_teams<T>([&]<class Layout>(auto& engine, Layout) {
           const auto vectors = view_of<T, Layout>(s), values = view_of<T, Layout>(Dense{side, 1});
           engine.assign(Eigenpairs(general(values), general(vectors)),
                         eigenpairs(symmetric(view_of<T>(scale * s))));
@@ -87,7 +83,7 @@ TEST_CASE_TEMPLATE("eigenpairs rebuild the matrix, and their values are those of
 TEST_CASE("rows are sorted by their keys, stably, with NaNs last") {
   const Dense a = noise(5, 70, 1), keys{5, 1, {1, NAN, 3, 1, -2}};
   const std::array order{2, 0, 3, 4, 1};
-  on_threads_and_teams<float>(5, 70, [&]<class Layout>(auto& engine, Layout) {
+  on_threads_and_teams<float>([&]<class Layout>(auto& engine, Layout) {
     const auto sorted = view_of<float, Layout>(a);
     engine.assign(general(sorted), sorted_rows(general(view_of(a)), general(view_of(keys))));
     CHECK(dense(sorted) == tabulate(5, 70, [&](Index i, Index j) { return a(order.at(i), j); }));
@@ -124,7 +120,7 @@ TEST_CASE("a few rows are completed to the basis that rows of zeros would give")
   for (const auto& shape : {std::pair(3, 20), {1, 100}, {33, 130}}) {
     const Index given = shape.first, side = shape.second;
     const Dense gaussian = noise(side, side, 1);
-    on_threads_and_teams<double>(side, side, [&]<class Layout>(auto& engine, Layout) {
+    on_threads_and_teams<double>([&]<class Layout>(auto& engine, Layout) {
       const auto few = view_of<double, Layout>(gaussian);
       const auto padded = view_of<double, Layout>(
           tabulate(side, side, [&](Index i, Index j) { return i < given ? gaussian(i, j) : 0; }));

@@ -73,6 +73,29 @@ void misuse(Engine<>& engine, Kokkos::View<float**> view, Kokkos::View<float*> v
   engine.assign(v, map(Abs{}, max<"j">(Kokkos::complex<float>(0, 1) * x)));
   // says: the factors' scalar type is not the one that this precision stores
   engine.assign(x, sum<"k">(tensor<"ik">(view) * tensor<"kj">(Kokkos::View<double**>())));
+  // says: assign() takes a matrix or a named tensor, and an expression of its kind
+  engine.assign(view, identity());
+  // says: assign() takes a matrix or a named tensor, and an expression of its kind
+  engine.assign(g, 0.0);
+  // says: a matrix takes up to three letters
+  tensor<"abcd">(g);
+  // says: polar() works in place, on a general matrix that it can write
+  polar(engine, s);
   // says: `fast` depends on a matrix's shape
   Engine<Kokkos::DefaultExecutionSpace, Precision::fast>();
+}
+
+void in_a_team(const TeamEngine<Kokkos::TeamPolicy<>::member_type>& team,
+               Kokkos::View<float**> view, Kokkos::View<float*> vector) {
+  const auto g = general(view);
+  // says: a TeamEngine has too little scratch for eigenpairs()
+  team.assign(Eigenpairs(g, g), eigenpairs(symmetric(view)));
+  // says: a TeamEngine has no scratch for a sum, max or min over named axes
+  team.assign(axes::tensor<"i">(vector), axes::sum<"j">(axes::tensor<"ij">(view)));
+  // says: a TeamEngine has no value()
+  std::ignore = team.value(trace(g));
+  // says: a TeamEngine has no scratch()
+  std::ignore = team.scratch(2, 2);
+  // says: a TeamEngine has no scratch for polar()
+  polar(team, g);
 }

@@ -6,8 +6,13 @@ import re
 import unittest
 
 ROOT = pathlib.Path(__file__).parents[2]
-LAYERS = "core exec algebra kernels ns partition comm distributed io optim".split()
-FOR_HIGHER_LAYERS = {"backends.hpp", "catalog.hpp", "engine.hpp", "hardware.hpp", "gpu/nccl.hpp"}
+LAYERS = (
+    "core exec algebra kernels functions batch plans partition comm distributed io optim".split()
+)
+FOR_HIGHER_LAYERS = {
+    *("arena.hpp", "backends.hpp", "catalog.hpp", "engine.hpp", "hardware.hpp", "gpu/nccl.hpp"),
+    *("portable/normalize.hpp", "portable/small_factorizations.hpp", "portable/tabulate.hpp"),
+}
 
 
 def layer_of(path):
@@ -19,6 +24,13 @@ def included_by(header):
     path = ROOT / "include/kmuon" / header  # CMake writes config.hpp
     names = re.findall(r"#include <kmuon/(.*)>", path.read_text()) if path.exists() else []
     return {header}.union(*map(included_by, names))
+
+
+def code_of(layer):
+    """Each file's text, without its comments."""
+    paths = [p for top in ("include/kmuon", "src") for p in ROOT.glob(f"{top}/{layer}/**/*.?pp")]
+    assert paths
+    return {path: re.sub(r"//.*", "", path.read_text()) for path in paths}
 
 
 class Layers(unittest.TestCase):
@@ -39,8 +51,26 @@ class Layers(unittest.TestCase):
                         self.assertIn(name.removeprefix("kernels/"), FOR_HIGHER_LAYERS)
         self.assertGreater(checked, 100)
 
+    def test_the_functions_know_no_processor(self):
+        for path, code in code_of("functions").items():
+            with self.subTest(path):
+                self.assertNotRegex(code, r"Processor::|runs_on_host|RunsBlocks|DeviceExecutor")
+
+    def test_the_batch_runtime_names_no_algorithm(self):
+        for path, code in code_of("batch").items():
+            with self.subTest(path):
+                used = set(re.findall(r"#include <kmuon/functions/(.*)>", code))
+                self.assertLessEqual(used, {"matrix_function.hpp"})
+                self.assertNotRegex(code, r"(?i)polar|deflat|newton|variant|root|soap")
+
     def test_only_the_optimizer_needs_mpi(self):
         self.assertIn("comm/mpi.hpp", included_by("kmuon.hpp"))
-        for header in ("algebra.hpp", "orthogonalize.hpp", "optim/rule.hpp", "sweep.hpp"):
+        for header in (
+            "algebra.hpp",
+            "orthogonalize.hpp",
+            "optim/rule.hpp",
+            "ns/variant.hpp",
+            "sweep.hpp",
+        ):
             self.assertGreater(len(included_by(header)), 1)
             self.assertNotIn("comm/mpi.hpp", included_by(header))

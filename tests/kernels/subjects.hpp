@@ -8,10 +8,10 @@
 
 namespace kmuon::test {
 
-template <class T>
+template <class T, class Space = Exec>
 struct Subject {
   using value_type = T;
-  using execution_space = Exec;
+  using execution_space = Space;
 
   std::string name;
   double tolerance;
@@ -28,13 +28,13 @@ struct Subject {
 template <class Executor, class Gemm, class T = typename Gemm::value_type>
 Subject<T> subject(const std::string& name, double tolerance, Executor executor, Gemm gemm) {
   const auto evaluate = [=](const detail::Assignment<T>& assignment) {
-    const auto& result = assignment.result;
-    const detail::ProductShape shape{result.batch, result.rows, result.cols,
-                                     assignment.sum.product.left.cols, true};
+    if (assignment.result.is_empty()) return;
+    const detail::ProductShape shape = detail::shape_of(assignment);
     // Exactly the bytes that it asks for, so that ASan sees an overrun.
     const detail::Buffer<Exec> scratch("test::scratch",
                                        gemm.scratch_bytes(shape, executor.workers()));
-    detail::BoundEngine<Executor, Gemm>{executor, gemm, {scratch.data()}}.evaluate(assignment);
+    detail::GemmScratch memory{scratch.data()};
+    gemm.evaluate(executor, assignment, memory);
     Kokkos::fence();
   };
   return {name, tolerance, evaluate};

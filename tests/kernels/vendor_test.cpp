@@ -36,12 +36,15 @@ TEST_CASE("the kokkos-kernels engine reaches a vendor's BLAS from any mix of lay
 // The calls that a vendor's engine would make.
 template <class Space = Kokkos::DefaultHostExecutionSpace, class Assign>
 std::vector<detail::blas::Call> calls_of(const Assign& assign) {
-  using Executor = detail::HostExecutor<Space>;
   const Space host;
   std::vector<std::byte> scratch(Index{16} << 20);
+  const auto evaluate = [&](const detail::Assignment<Float16>& assignment) {
+    detail::GemmScratch memory{scratch.data()};
+    detail::blas::Gemm<Float16, HostBlas>{}.evaluate(detail::HostExecutor<Space>(host), assignment,
+                                                     memory);
+  };
   HostBlas::calls.clear();
-  assign(detail::BoundEngine<Executor, detail::blas::Gemm<Float16, HostBlas>>{
-      Executor(host), {}, {scratch.data()}});
+  assign(Subject<Float16, Space>{"", 0, evaluate});
   return HostBlas::calls;
 }
 

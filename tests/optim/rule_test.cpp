@@ -47,6 +47,8 @@ struct Fallible : Descent {
   }
   [[nodiscard]] auto function(const auto& engine, const auto& m) const {
     if (mistake == "extents") engine.assign(m.y, m.x * m.x);
+    if (mistake == "weight") engine.assign(m.y, m.weight);
+    if (mistake == "letters") engine.assign(axes::tensor<"bi">(m.y), 0);
     engine.assign(m.y, 1 / (m.clock * engine.value(frobenius_norm(m.x))) * m.x);
     return mistake == "result" ? m.state[0] : m.y;
   }
@@ -245,6 +247,8 @@ TEST_CASE("a rule's mistakes are named") {
   CHECK_REFUSED("a state is named \"a/b\"", step_with("name"));
   CHECK_REFUSED("its state \"a\" must be replicated", step_with("slices"));
   CHECK_FAILS(Error, "rule \"descent\": the right factor is 5 x 9", step_with("extents"));
+  CHECK_FAILS(Error, "the work needs `reads_weight`", step_with("weight"));
+  CHECK_FAILS(Error, "no letter for 9 rows or columns", step_with("letters"));
   CHECK_FAILS(Error, "neither x nor y", step_with("result"));
   CHECK_REFUSED("has a setting \"role\"", step_with("role"));
   CHECK_REFUSED("has a setting \"mistake\"", step_with("twice"));
@@ -284,8 +288,9 @@ TEST_CASE("a step uses borrowed state where it lies") {
 
 TEST_CASE("a steady step of a rule with matrix state allocates nothing") {
   Optimizer<Exec> optimizer;
-  optimizer.add(optimizer.add_group(GramMean{}), "w", view_of(Dense{40, 90}),
-                view_of(noise(40, 90, 1)));
+  // So large that all threads share it, whose arena allocates through Kokkos.
+  optimizer.add(optimizer.add_group(GramMean{}), "w", view_of(Dense{300, 900}),
+                view_of(noise(300, 900, 1)));
   optimizer.step();
   CHECK(events_of([&] { optimizer.step(); }).allocations.empty());
 }

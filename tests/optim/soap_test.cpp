@@ -16,18 +16,6 @@ const Soap quick_soap{.lr = 0.1,
                       .precondition_frequency = 3,
                       .max_precond_dim = 150};
 
-Dense gram_schmidt(Dense a) {
-  for (Index i = 0; i < a.rows; ++i) {
-    Dense row = rows_of(a, i, 1);
-    for (Index k = 0; k < 2 * i; ++k) {
-      const Dense earlier = rows_of(a, k % i, 1);
-      row = row - (row * transpose(earlier))(0, 0) * earlier;
-    }
-    std::ranges::copy((1 / norm(row) * row).values, &a(i, 0));
-  }
-  return a;
-}
-
 /// With the settings of `quick_soap`. As in the paper, its momentum is not rotated.
 struct PlainSoap {
   Dense w, m{w.rows, w.cols}, v{w.rows, w.cols};

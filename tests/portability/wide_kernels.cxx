@@ -1,7 +1,7 @@
 // The elementwise kernels of a step, for wide_kernels.py to read their compiled code.
-#include <kmuon/optim/adamw.hpp>
-#include <kmuon/optim/muon.hpp>
 #include <kmuon/optim/passes.hpp>
+#include <kmuon/optim/rules/adamw.hpp>
+#include <kmuon/optim/rules/muon.hpp>
 
 namespace kmuon::detail {
 

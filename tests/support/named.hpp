@@ -146,25 +146,20 @@ template <Precision P, class Test>
 void on_every_engine(const Test& test) {
   using T = Storage<P>;
   const Exec exec;
-  detail::Buffer<Exec> scratch;
-  // Exactly the bytes that it asks for, so that ASan sees an overrun.
-  const auto reserve = [&](Index bytes) {
+  const auto test_on = [&](const auto& executor, EngineKind kind) {
+    auto arena = detail::Arena::in<Exec>();
+    test(detail::make_engine<T>(executor, kind, P, arena));
     Kokkos::fence();
-    return (scratch = {"test::scratch", bytes}).data();
   };
   for (int kind = 1; kind < std::ssize(spellings(EngineKind{}).names); ++kind) {
     if (!runs_here(EngineKind(kind), P)) continue;
     INFO("the engine is ", name_of(EngineKind(kind)));
-    using Executor = detail::ExecutorFor<Exec>;
-    test(detail::CheckedEngine<Executor, T, true>(Executor(exec), {EngineKind(kind), P}, reserve));
+    test_on(detail::ExecutorFor<Exec>(exec), EngineKind(kind));
   }
   if constexpr (detail::runs_on_host<Exec> && P == Precision::fp32) {
     INFO("the engine is portable, in teams");
-    using Executor = detail::DeviceExecutor<Exec>;
-    test(detail::CheckedEngine<Executor, T, true>(Executor(exec), {EngineKind::portable, P},
-                                                  reserve));
+    test_on(detail::DeviceExecutor<Exec>(exec), EngineKind::portable);
   }
-  Kokkos::fence();
 }
 
 using At = const ByLetter&;

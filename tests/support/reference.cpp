@@ -55,6 +55,18 @@ std::vector<double> eigenvalues_of(Dense& symmetric, bool vectors) {
 
 }  // namespace
 
+Dense gram_schmidt(Dense a) {
+  for (Index i = 0; i < a.rows; ++i) {
+    Dense row = rows_of(a, i, 1);
+    for (Index k = 0; k < 2 * i; ++k) {
+      const Dense earlier = rows_of(a, k % i, 1);
+      row = row - (row * transpose(earlier))(0, 0) * earlier;
+    }
+    std::ranges::copy((1 / norm(row) * row).values, &a(i, 0));
+  }
+  return a;
+}
+
 Dense blas_product(const Dense& a, const Dense& b) { return gemm(a, false, b, false); }
 
 double spectral_norm(const Dense& a) {

@@ -19,6 +19,9 @@ struct Svd {
 
 /// a·b by the BLAS, for matrices too large for plain loops.
 Dense blas_product(const Dense& a, const Dense& b);
+/// Orthonormal rows, for a matrix of full rank.
+Dense gram_schmidt(Dense a);
+
 /// The largest singular value.
 double spectral_norm(const Dense& a);
 

@@ -12,4 +12,15 @@ inline Variant own_jordan(const std::string& name = "own") {
           }};
 }
 
+/// H has the inverses of the norms of R's rows on its diagonal.
+inline Variant row_scaling() {
+  return {"row scaling", 2, [](const auto& engine, const auto& step) {
+            const auto norms = engine.column(step.r.rows());
+            const auto unit = engine.scratch(step.r.rows(), step.r.rows());
+            engine.assign(norms, row_norms(step.r));
+            engine.assign(unit, identity());
+            engine.assign(general(step.h), axes::map(axes::Divide{}, unit, norms));
+          }};
+}
+
 }  // namespace kmuon::test

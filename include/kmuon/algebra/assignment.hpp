@@ -27,6 +27,7 @@ struct Operand {
   [[nodiscard]] KOKKOS_FUNCTION Arithmetic<T> value(Index matrix, Index i, Index j) const {
     return conjugate_if<Arithmetic<T>>(conjugated, (*this)(matrix, i, j));
   }
+  [[nodiscard]] KOKKOS_FUNCTION bool is_empty() const { return batch * rows * cols == 0; }
   [[nodiscard]] KOKKOS_FUNCTION Operand transposed() const {
     return {data, batch, cols, rows, batch_stride, col_stride, row_stride, symmetric, conjugated};
   }

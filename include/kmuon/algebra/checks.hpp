@@ -6,6 +6,9 @@
 
 namespace kmuon::detail {
 
+inline constexpr const char* has_no_memory =
+    " has no memory; if it is a function's `weight`, the work needs `reads_weight`";
+
 template <class T>
 void require_extents(const char* role, const Operand<T>& operand, Index batch, Index rows,
                      Index cols) {
@@ -13,6 +16,8 @@ void require_extents(const char* role, const Operand<T>& operand, Index batch, I
           operand.cols, "; expected ", rows, " x ", cols);
   require(operand.batch == batch || operand.batch == 1, role, " is a batch of ", operand.batch,
           "; expected ", batch, " or a single matrix");
+  require(!std::is_const_v<T> || operand.data != nullptr || operand.is_empty(), role,
+          has_no_memory);
   require(!operand.symmetric || rows == cols, role, " is symmetric but ", rows, " x ", cols);
 }
 

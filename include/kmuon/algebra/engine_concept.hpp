@@ -164,5 +164,16 @@ concept AssignableTo = (AnyMatrix<Result> && (Summand<Right> || TensorValued<Rig
                        (ViewOrMatrix<Result> && requires(Right reduction) { reduction.matrix; }) ||
                        requires(Right factorization) { factorization.of; };
 
+template <class Result, class Right>
+KOKKOS_FUNCTION constexpr auto check_assignable() {
+  static_assert(AssignableTo<Right, Result>,
+                "kmuon: assign() takes a matrix or a named tensor, and an expression of its kind; "
+                "general(view) is a matrix, and 0 * x is zeros.");
+}
+
+/// For a static_assert that fails wherever it is reached.
+template <class>
+inline constexpr bool never = false;
+
 }  // namespace detail
 }  // namespace kmuon

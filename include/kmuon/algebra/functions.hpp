@@ -191,6 +191,14 @@ struct Square {
   }
 };
 
+/// a / b, but 0 / 0 is 0, so that a row of zeros can be divided by its norm.
+struct Divide {
+  template <std::floating_point R>
+  KOKKOS_FUNCTION R operator()(R a, R b) const {
+    return a / detail::Elementary<R>::select((a == 0) & (b == 0), 1, b);
+  }
+};
+
 struct RealPart {
   template <class R>
   KOKKOS_FUNCTION R operator()(const Kokkos::complex<R>& z) const {

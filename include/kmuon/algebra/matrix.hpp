@@ -53,12 +53,15 @@ class Matrix {
   [[nodiscard]] KOKKOS_FUNCTION Index cols() const { return operand_.cols; }
 
   /// One matrix of a batch.
-  KOKKOS_FUNCTION Matrix operator[](Index matrix) const {
-    Matrix one = *this;
-    one.operand_.data += matrix * operand_.batch_stride;
-    one.operand_.batch = 1;
-    one.operand_.batch_stride = 0;
-    return one;
+  KOKKOS_FUNCTION Matrix operator[](Index matrix) const { return batch_range(matrix, 1); }
+
+  /// Some matrices of a batch.
+  [[nodiscard]] KOKKOS_FUNCTION Matrix batch_range(Index first_matrix, Index count) const {
+    Matrix some = *this;
+    some.operand_.data += first_matrix * operand_.batch_stride;
+    some.operand_.batch = count;
+    if (count == 1) some.operand_.batch_stride = 0;
+    return some;
   }
 
   /// The first matrices of a batch.

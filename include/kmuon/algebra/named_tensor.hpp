@@ -140,16 +140,23 @@ KOKKOS_FUNCTION auto tensor(const View& view) {
   return named;
 }
 
-/// A matrix handle, with letters for its batch, its rows and its columns.
+/// A matrix handle, with letters for its batch, its rows and its columns. A column needs only the
+/// first two, and a 1 × 1 matrix only the first.
 template <detail::Letters Names, AnyMatrix A>
 KOKKOS_FUNCTION auto tensor(const A& matrix) {
   constexpr std::uint64_t names = Names.bytes;
-  detail::check_letters<Names.size, Names.set>();
-  static_assert(Names.size == 3,
-                "kmuon: a matrix needs three letters: its batch, rows and columns.");
-  return detail::named_matrix<false, Names.set>(matrix, static_cast<char>(names),
-                                                static_cast<char>(names >> 8),
-                                                static_cast<char>(names >> 16));
+  constexpr int rank = Names.size;
+  detail::check_letters<rank, Names.set>();
+  static_assert(rank >= 1 && rank <= 3,
+                "kmuon: a matrix takes up to three letters: its batch, rows and columns.");
+  auto named = detail::named_matrix<false, Names.set>(matrix, static_cast<char>(names),
+                                                      static_cast<char>(names >> 8),
+                                                      static_cast<char>(names >> 16));
+  detail::Labeled& own = named.tensors[0];
+  own.rank = rank;
+  const Index unnamed = (rank < 3 ? matrix.cols() : 1) * (rank < 2 ? matrix.rows() : 1);
+  if (unnamed != 1) own.axes[own.rank++] = {'@', unnamed, 0};  // for the engine to refuse
+  return named;
 }
 
 }  // namespace axes

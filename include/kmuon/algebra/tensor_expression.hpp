@@ -30,6 +30,13 @@ struct Over {
     return a / b;
   }
 };
+/// A map of it converts between types.
+struct Unchanged {
+  template <class A>
+  KOKKOS_FUNCTION A operator()(const A& a) const {
+    return a;
+  }
+};
 struct Conjugate {
   template <class A>
   KOKKOS_FUNCTION A operator()(const A& a) const {

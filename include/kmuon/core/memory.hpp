@@ -84,6 +84,7 @@ class Table : MoveOnly {
     }
   }
 
+  [[nodiscard]] Index size() const { return static_cast<Index>(bytes() / sizeof(T)); }
   T& operator[](Index i) const { return reinterpret_cast<T*>(host_.data())[i]; }
   [[nodiscard]] T* on_device() const { return reinterpret_cast<T*>(device_.data()); }
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include <kmuon/ns/options.hpp>
+#include <kmuon/functions/polar/options.hpp>
 
 namespace kmuon {
 

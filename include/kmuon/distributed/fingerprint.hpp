@@ -2,8 +2,9 @@
 #pragma once
 
 #include <kmuon/comm/agreement.hpp>
+#include <kmuon/core/matrix_form.hpp>
 #include <kmuon/distributed/distribution.hpp>
-#include <kmuon/ns/matrix_form.hpp>
+#include <kmuon/functions/spelled.hpp>
 
 namespace kmuon::detail {
 
@@ -22,27 +23,6 @@ struct FingerprintOf {
   }
   void add(const Distribution& distribution, Processor processor) const;
   void add(const Partition& partition, ScalarType type, const MatrixForm& form) const;
-
- private:
-  static std::string spelled(double value);
-  static std::string spelled(const Schedule& schedule);
-  static std::string spelled(const std::vector<int>& list) { return '[' + joined(list) + ']'; }
-  static std::string spelled(const Variant& variant) { return concat(Quoted{variant.name()}); }
-  static std::string spelled(bool value) { return value ? "on" : "off"; }
-  template <class Value>
-  static std::string spelled(const Value& value) {
-    if constexpr (Spelled<Value>) {
-      return std::string(name_of(value));
-    } else if constexpr (std::is_integral_v<Value>) {
-      return std::to_string(value);
-    } else if constexpr (std::is_convertible_v<Value, std::string>) {
-      return value;
-    } else if constexpr (requires { value.has_value(); }) {
-      return value ? spelled(*value) : "none";
-    } else {
-      return concat(value);
-    }
-  }
 };
 
 /// Collective. Orients every cut as rank 0 does, and returns whether that changed one. A small

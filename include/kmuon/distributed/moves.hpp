@@ -2,8 +2,8 @@
 // rule's prologue on its way out of a tensor, and the epilogue on its way back.
 #pragma once
 
+#include <kmuon/batch/scheduler.hpp>
 #include <kmuon/distributed/route.hpp>
-#include <kmuon/ns/scheduler.hpp>
 
 namespace kmuon::detail {
 
@@ -53,6 +53,8 @@ struct Carry {
                               : move.stage.in(stage, at.row, at.column);
     };
     if (move.to == End::nowhere) return run_prologue<Update>(team, slot, at, length, Unobserved{});
+    if (move.from == End::tensor && move.of_weights)
+      return read_weights(team, slot, at, length, span(move.to));
     if (move.from == End::tensor)
       return run_prologue<Update>(team, slot, at, length, Unobserved{}, span(move.to));
     if (move.to == End::tensor)

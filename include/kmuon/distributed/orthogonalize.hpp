@@ -6,7 +6,7 @@
 
 #include <kmuon/comm/agreement.hpp>
 #include <kmuon/distributed/pipeline.hpp>
-#include <kmuon/ns/plan.hpp>
+#include <kmuon/plans/plan.hpp>
 
 namespace kmuon {
 namespace detail {

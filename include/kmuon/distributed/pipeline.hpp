@@ -55,6 +55,7 @@ class Pipeline {
   struct LocalRound {
     Scheduler<Executor> scheduler;
     std::optional<Subset> sharers;
+    Index sums_bytes;  // the same on all of those, as their messages depend on it
     Exchange there;
     std::vector<Exchange> back{};
   };
@@ -71,6 +72,7 @@ class Pipeline {
   Communicator comm_;
   CostModel model_{};
   std::vector<LocalRound> rounds_;
+  Workspace arenas_;
   Region workspace_, stage_, wire_there_, wire_back_;
   Index round_ = -1;  // between steps
   Underway coming_, going_;
@@ -102,7 +104,8 @@ Pipeline<Executor>::Pipeline(const ExecSpace& exec, const Communicator& comm,
     if (const MatrixPlacement* const shared = round.shared_by(comm.rank())) sharers = shared->ranks;
     const Index sums =
         sharers ? Sharing<Executor>::bytes_for(local.kinds[0], std::ssize(route.entries)) : 0;
-    rounds_.push_back({{exec, std::move(local)}, sharers, exchange_of(route.there)});
+    rounds_.push_back(
+        {{exec, std::move(local), slots.kernels}, sharers, sums, exchange_of(route.there)});
     for (const Transfer& leg : route.back) {
       rounds_.back().back.push_back(exchange_of(leg));
       back = greater(back, leg.wire_bytes);
@@ -115,6 +118,7 @@ Pipeline<Executor>::Pipeline(const ExecSpace& exec, const Communicator& comm,
     return bytes == 0 ? Region{} : region_of<Executor>(exec, Buffer<ExecSpace>(label, bytes));
   };
   workspace_ = allocated("kmuon::ns::workspace", workspace);
+  arenas_.data = workspace_.bytes.data();
   stage_ = allocated("kmuon::distributed::stage", stage);
   wire_there_ = allocated("kmuon::distributed::wire", there);
   wire_back_ = allocated("kmuon::distributed::wire", back);
@@ -145,11 +149,10 @@ void Pipeline<Executor>::compute() {
   Scheduler<Executor>& scheduler = rounds_[round_].scheduler;
   std::optional<Sharing<Executor>> sharing;
   if (const std::optional<Subset>& sharers = rounds_[round_].sharers) {
-    const Index used = scheduler.workspace_bytes();
     sharing.emplace(exec_, comm_, *sharers, model_,
-                    workspace_.part(used, std::ssize(workspace_.bytes) - used));
+                    workspace_.part(scheduler.workspace_bytes(), rounds_[round_].sums_bytes));
   }
-  scheduler.run(slots, workspace_.bytes.data(), stage_.bytes.data(), sharing ? &*sharing : nullptr);
+  scheduler.run(slots, arenas_, stage_.bytes.data(), sharing ? &*sharing : nullptr);
 }
 
 template <class Executor>

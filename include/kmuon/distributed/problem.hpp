@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include <kmuon/ns/problem.hpp>
+#include <kmuon/functions/problem.hpp>
 #include <kmuon/partition/partition.hpp>
 
 namespace kmuon::detail {
@@ -92,6 +92,11 @@ struct ShardedProblem : Problem {
   Folding folding;
   ScalarType carried;  // holds the input and the result without loss
 
+  /// Of an element on its way to the rank that computes, with its weight if the function reads
+  /// that.
+  [[nodiscard]] Index gathered_bytes() const {
+    return size_of(carried) * (work->reads_weight ? 2 : 1);
+  }
   /// What a shard has of an area.
   [[nodiscard]] std::vector<Patch> patches(const Area& area, int shard) const;
   [[nodiscard]] Index held(const Area& area, int shard) const;

@@ -5,9 +5,9 @@
 // neither.
 #pragma once
 
+#include <kmuon/batch/local_plan.hpp>
 #include <kmuon/comm/channel.hpp>
 #include <kmuon/distributed/plan.hpp>
-#include <kmuon/ns/local_plan.hpp>
 
 namespace kmuon::detail {
 
@@ -19,8 +19,9 @@ struct Move {
   int slot;
   Index matrix;
   Patch patch;
-  BufferRows wire{};   // holds the patch alone
-  BufferRows stage{};  // is indexed like the whole matrix
+  BufferRows wire{};        // holds the patch alone
+  BufferRows stage{};       // is indexed like the whole matrix
+  bool of_weights = false;  // which a function reads; they take no prologue
 };
 
 /// Offsets of messages count bytes of the wire.

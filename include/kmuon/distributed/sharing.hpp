@@ -1,9 +1,9 @@
 // The collectives of a subset of the ranks that shares a batch of matrices.
 #pragma once
 
+#include <kmuon/batch/local_plan.hpp>
 #include <kmuon/distributed/packing.hpp>
 #include <kmuon/distributed/subset_channel.hpp>
-#include <kmuon/ns/local_plan.hpp>
 
 namespace kmuon::detail {
 
@@ -20,21 +20,25 @@ class Sharing final : public Collectives {
         member_(comm.rank() - ranks.first),
         model_(model) {}
 
-  /// The buffer that a batch needs. It holds a whole square too.
-  static Index bytes_for(const BatchPlan& plan, Index count) {
-    const Index side = plan.slice.tall ? plan.slice.columns : plan.slice.rows;
-    Index bytes =
-        greater(count * Index{sizeof(SquaresByUnit)},
-                (count + 1) * triangle_size(side) * size_of(arithmetic_type(plan.stored_type())));
-    for (const Slab& slab : plan.lay_out(count).function.scratch)
-      bytes = greater(bytes, count * slab.rows * slab.columns * size_of(slab.type));
-    return SubsetChannel<Executor>::buffer_bytes(bytes);
+  /// The buffer that a batch needs. It holds a whole square too, and a function's column.
+  static Index bytes_for(const MatrixFunction& function, Index count) {
+    const Index side = function.slice.tall ? function.slice.columns : function.slice.rows;
+    const Block& block = function.problem.block;
+    const Index column =
+        function.problem.has_function() ? greater(block.outputs, block.real_inputs()) : 0;
+    return SubsetChannel<Executor>::buffer_bytes(
+        std::max({count * Index{sizeof(SquaresByUnit)}, count * column * Index{sizeof(double)},
+                  (count + 1) * triangle_size(side) * size_of(function.summed_type())}));
   }
 
   [[nodiscard]] int size() const override { return size_; }
 
   void sum(const Tensor& matrices, bool symmetric, double factor) override {
     const ScalarType type = arithmetic_type(matrices.type);
+    const Shape& shape = matrices.shape;
+    if (shape[0] * PackedShape{shape[1], shape[2], symmetric}.size() * size_of(type) >
+        channel_.capacity())
+      return sum_by_halves(matrices, factor);
     const Packing all = packing(matrices, symmetric, type);
     const BlockStarts blocks =
         even_blocks(matrices.shape[0] * all.task.shape.size(), size_of(type), size_);
@@ -111,11 +115,25 @@ class Sharing final : public Collectives {
     void unpack() const { pack(0); }
   };
 
+  /// A function may sum more than the buffer holds.
+  void sum_by_halves(const Tensor& matrices, double factor) {
+    std::array extents{matrices.shape[0], matrices.shape[1], matrices.shape[2]};
+    const auto axis = std::ranges::max_element(extents) - extents.begin();
+    Tensor half = matrices;
+    for (const Index length : {extents[axis] / 2, extents[axis] - extents[axis] / 2}) {
+      extents[axis] = length;
+      half.shape = Shape(std::span<const Index>(extents));
+      sum(half, false, factor);
+      half.data =
+          static_cast<std::byte*>(half.data) + length * half.strides[axis] * size_of(half.type);
+    }
+  }
+
   [[nodiscard]] Packing packing(const Tensor& matrices, bool symmetric, ScalarType wire) const {
     const auto& [data, type, shape, strides] = matrices;
     const PackedShape packed{shape[1], shape[2], symmetric};
-    require(shape[0] * packed.size() * size_of(wire) <= channel_.capacity(),
-            "it sums a matrix that is larger than any of its scratch");
+    require<Error>(shape[0] * packed.size() * size_of(wire) <= channel_.capacity(),
+                   "a subset's buffer has no room for matrices of ", shape);
     const Target first{static_cast<std::byte*>(data), type, strides[2]};
     return {Executor(exec_),
             {first, strides[0], strides[1], packed, 0, shape[1], {channel_.blocks(), wire}, 0},

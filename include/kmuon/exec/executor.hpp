@@ -81,10 +81,6 @@ struct HostExecutor {
 
   /// What a task has written.
   template <class T>
-  static T fetch(const T* value) {
-    return *value;
-  }
-  template <class T>
   static void fetch(const T* values, std::span<T> copies) {
     std::copy_n(values, copies.size(), copies.begin());
   }
@@ -147,12 +143,6 @@ struct DeviceExecutor {
     }
   }
 
-  template <class T>
-  T fetch(const T* value) const {
-    T copy{};
-    fetch(value, std::span(&copy, 1));
-    return copy;
-  }
   template <class T>
   void fetch(const T* values, std::span<T> copies) const {
     using Unmanaged = Kokkos::MemoryTraits<Kokkos::Unmanaged>;

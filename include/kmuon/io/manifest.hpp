@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include <kmuon/core/matrix_form.hpp>
 #include <kmuon/io/safetensors.hpp>
-#include <kmuon/ns/matrix_form.hpp>
 #include <kmuon/partition/partition.hpp>
 
 namespace kmuon {

@@ -51,8 +51,7 @@ class AnyRule {
   unsigned state_counts_ = 0;
 };
 
-/// `Settings` is what the user sees: the rule, or a base of it.
-template <UpdateRule Rule, class Settings = Rule>
+template <UpdateRule Rule>
 class RuleModel final : public AnyRule {
   static_assert(std::is_trivially_copyable_v<UpdateOf<Rule>> &&
                     sizeof(UpdateOf<Rule>) <= max_update_bytes && alignof(UpdateOf<Rule>) <= 8,
@@ -62,7 +61,7 @@ class RuleModel final : public AnyRule {
                 "kmuon: a rule's work, function, update and validate must be const or static.");
 
  public:
-  explicit RuleModel(const Settings& settings) : rule{settings} {
+  explicit RuleModel(const Rule& settings) : rule(settings) {
     name = Rule::name;
     has_matrix_work = HasMatrixWork<Rule>;
     if constexpr (requires { Rule::waits_for_gradient; })
@@ -75,7 +74,7 @@ class RuleModel final : public AnyRule {
   }
   void assign(const AnyRule& other) override { rule = static_cast<const RuleModel&>(other).rule; }
   void* settings(const std::type_info& type) override {
-    return type == typeid(Settings) ? static_cast<Settings*>(&rule) : nullptr;
+    return type == typeid(Rule) ? &rule : nullptr;
   }
   std::vector<std::pair<const char*, FieldRef>> fields() override {
     std::vector<std::pair<const char*, FieldRef>> all;
@@ -92,12 +91,11 @@ class RuleModel final : public AnyRule {
     if constexpr (requires { rule.master_weights; }) return rule.master_weights;
     return true;
   }
-  [[nodiscard]] MatrixWork work([[maybe_unused]] Index outputs,
-                                [[maybe_unused]] Index inputs) const override {
+  [[nodiscard]] MatrixWork work(Index outputs, Index inputs) const override {
     MatrixWork work;
     if constexpr (HasMatrixWork<Rule>) work = rule.work(outputs, inputs);
     work.function = work.function && HasFunction<Rule, ExecutorFor<Kokkos::DefaultExecutionSpace>>;
-    return work;
+    return with_variant(std::move(work), outputs, inputs);
   }
   void write_update(const RuleStep& step, Slot& slot) const override {
     const auto update = update_of(rule, step);
@@ -111,11 +109,6 @@ class RuleModel final : public AnyRule {
     if constexpr (requires { rule.validate(); }) rule.validate();
   }
 };
-
-/// The rule behind a struct of settings.
-template <class Settings>
-using ModelOf = std::conditional_t<std::is_same_v<Settings, Muon>, RuleModel<NorMuon, Muon>,
-                                   RuleModel<Settings>>;
 
 /// One MatrixWork for each group and shape.
 struct Works {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include <kmuon/ns/scheduler.hpp>
+#include <kmuon/batch/scheduler.hpp>
 
 namespace kmuon::detail {
 

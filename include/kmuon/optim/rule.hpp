@@ -13,7 +13,8 @@
 #include <string>
 #include <vector>
 
-#include <kmuon/ns/function.hpp>
+#include <kmuon/batch/slot.hpp>
+#include <kmuon/functions/matrix_function.hpp>
 
 namespace kmuon {
 
@@ -43,7 +44,7 @@ template <class Rule>
 concept HasMatrixWork = requires(Rule rule) { rule.work(Index{}, Index{}); };
 
 // The engine is the real one, since finding the function's return type compiles its body.
-template <class Rule, class Executor, class Engine = FunctionEngine<Executor, float>>
+template <class Rule, class Executor, class Engine = EngineOn<Executor, float>>
 concept HasFunction =
     requires(Rule rule, const Engine engine, const RuleMatrices<MatrixFor<Engine>> matrices) {
       rule.function(engine, matrices);

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <kmuon/io/manifest.hpp>
-#include <kmuon/optim/adamw.hpp>
-#include <kmuon/optim/normuon.hpp>
-#include <kmuon/optim/soap.hpp>
+#include <kmuon/optim/rules/adamw.hpp>
+#include <kmuon/optim/rules/muon.hpp>
+#include <kmuon/optim/rules/soap.hpp>
 
 namespace kmuon::detail {
 

@@ -2,8 +2,8 @@
 // layout of the rank's shard.
 #pragma once
 
+#include <kmuon/batch/masters.hpp>
 #include <kmuon/distributed/region.hpp>
-#include <kmuon/ns/masters.hpp>
 #include <kmuon/optim/registry.hpp>
 #include <kmuon/partition/shards.hpp>
 

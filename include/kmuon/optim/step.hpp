@@ -41,7 +41,7 @@ StepReport Stepper<Executor>::step(std::optional<LocalGradients> local) {
     for (const Index i : decision.waiting) plan->pass_over(i);
     plan->passes.update();             // rules without matrix work
     while (plan->pipeline.gather()) {  // prologue, and to the ranks that compute
-      plan->pipeline.compute();        // Newton–Schulz, and the rule's function
+      plan->pipeline.compute();        // the matrix function
       plan->pipeline.scatter();        // back to the shards, and epilogue
     }
     plan->matrix_states.replicate();

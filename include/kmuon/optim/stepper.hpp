@@ -16,8 +16,8 @@ class Stepper : public OptimizerState {
   ~Stepper();
 
   /// This compiles the rule's kernels. The library holds those of the three below.
-  template <class Settings>
-  AnyGroup add_rule(const Settings& settings);
+  template <class Rule>
+  AnyGroup add_rule(const Rule& settings);
   AnyGroup add_group(const Muon& settings);
   AnyGroup add_group(const AdamW& settings);
   AnyGroup add_group(const Soap& settings);
@@ -57,10 +57,9 @@ template <class Executor>
 Stepper<Executor>::~Stepper() = default;
 
 template <class Executor>
-template <class Settings>
-AnyGroup Stepper<Executor>::add_rule(const Settings& settings) {
-  auto model = std::make_unique<ModelOf<Settings>>(settings);
-  using Rule = decltype(model->rule);
+template <class Rule>
+AnyGroup Stepper<Executor>::add_rule(const Rule& settings) {
+  auto model = std::make_unique<RuleModel<Rule>>(settings);
   RuleKernels<Executor> kernels;
   if constexpr (HasMatrixWork<Rule>) {
     kernels = matrix_kernels<Executor, UpdateOf<Rule>>();
@@ -70,13 +69,8 @@ AnyGroup Stepper<Executor>::add_rule(const Settings& settings) {
   if constexpr (HasFunction<Rule, Executor>) {
     static_assert(HasMatrixWork<Rule>,
                   "kmuon: a rule with a function needs work(outputs, inputs) too.");
-    kernels.function = [rule = &model->rule](const Executor& executor, const FunctionCall& call) {
-      try {
-        return call_function(*rule, executor, call);
-      } catch (const InvalidArgument& error) {  // which would say that nothing has changed
-        throw Error(concat("the function of the rule ", Quoted{Rule::name}, ": ", error.what()));
-      }
-    };
+    kernels.function = {concat("the rule ", Quoted{Rule::name}),
+                        FunctionOf<const Rule*>{&model->rule}};
   }
   const AnyGroup group = registry.add_group(std::move(model));
   kernels_.push_back(kernels);

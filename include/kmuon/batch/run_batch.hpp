@@ -1,0 +1,105 @@
+// A batch's way: load, the function, store.
+#pragma once
+
+#include <kmuon/batch/load_store.hpp>
+#include <kmuon/functions/matrix_function.hpp>
+
+namespace kmuon::detail {
+
+struct Carry;
+struct UpdateElements;
+
+/// The code that is compiled for each rule. All else serves every rule.
+template <class Executor>
+struct RuleKernels {
+  template <class Pass>
+  using Launch = void (*)(const Executor&, Index tasks, const Pass&);
+
+  Launch<Load> load = nullptr;
+  Launch<Store> store = nullptr;
+  Launch<Carry> carry = nullptr;
+  Launch<UpdateElements> update = nullptr;  // of a rule without matrix work, which has only this
+  AnyFunction<Executor> function{};
+};
+
+/// Matrices that are computed together. In a rehearsal, only their count is known.
+struct BatchOf {
+  Index count;
+  Batch on_device{};
+  std::span<const Entry> entries{};  // the same on the host,
+  const Slot* slot = nullptr;        // and the slot of the first
+  std::span<Outcome> outcomes{};     // by slot
+  Collectives* ranks = nullptr;
+};
+
+/// Brings the matrices' state to the function, and returns those parts that must go back.
+template <class Executor>
+std::vector<Index> load_state(const EngineOn<Executor, float>& engine, const BatchOf& batch,
+                              std::span<Slab> state) {
+  std::vector<Index> copied;
+  for (Index i = 0; i < std::ssize(state) && !engine.rehearses(); ++i) {
+    Slab& slab = state[i];
+    const KeptState kept{batch.on_device, i, std::ssize(state), slab.columns};
+    if (batch.slot->pieces == nullptr) {  // a single call keeps none
+      fill_with_zeros(engine, slab.data, slab.bytes(batch.count));
+    } else if (RunsBlocks<Executor> && batch.count == 1 && kept.write({}).type == slab.type) {
+      // A single matrix's state can serve where it lies, if the host can see where that is.
+      slab.data = kept.write({}).data;
+      slab.row_stride = slab.columns;
+    } else {
+      copy_matrices(engine, batch.count, {slab.rows, slab.columns}, kept, slab);
+      copied.push_back(i);
+    }
+  }
+  return copied;
+}
+
+template <class Executor>
+void run_batch(const EngineOn<Executor, float>& engine, const MatrixFunction& function,
+               const RuleKernels<Executor>& kernels, const BatchOf& batch) {
+  Arena& arena = *engine.arena;
+  const Arena::Scope scope(arena);
+  const bool is_real = !engine.rehearses();
+
+  const Buffers b = function.take_buffers(arena, batch.count);
+  b.fill_padding(engine);
+  if (is_real)
+    kernels.load(engine.executor, b.tasks(), {batch.on_device, b.chunks, b.input, b.sums});
+  std::vector<Slab> state = function.take_state(arena, batch.count);
+  const std::vector<Index> copied = load_state(engine, batch, state);
+  Slab weight;
+  if (function.problem.work->reads_weight) {
+    weight = function.take_matrices(arena, batch.count);
+    engine.for_each(b.tasks(), LoadWeights{batch.on_device, b.chunks, weight});
+  }
+  std::vector<Index> numbers(function.problem.has_function() ? batch.count : 0);
+  for (std::size_t i = 0; i < numbers.size() && is_real; ++i)
+    numbers[i] = batch.entries[i].corner.matrix;
+
+  const auto report = [&](Index i, const auto& taken) {
+    if (is_real) batch.outcomes[batch.entries[i].slot].note(batch.entries[i].corner.matrix, taken);
+  };
+  const Slab result =
+      function(engine, b,
+               FunctionCall<Executor>{report, &kernels.function, state, weight,
+                                      is_real ? batch.slot->clock : 1, numbers, batch.ranks});
+
+  for (const Index i : copied) {
+    copy_matrices(engine, batch.count, {state[i].rows, state[i].columns}, state[i],
+                  KeptState{batch.on_device, i, std::ssize(state), state[i].columns});
+  }
+  if (is_real) kernels.store(engine.executor, b.tasks(), {batch.on_device, b.chunks, result});
+}
+
+/// What a batch of `count` matrices will need.
+template <class Executor>
+Rehearsal rehearse_batch(const Executor& executor, const MatrixFunction& function,
+                         const RuleKernels<Executor>& kernels, Index count) {
+  Rehearsal rehearsal;
+  Arena arena(rehearsal);
+  run_batch(make_engine<float>(executor, EngineKind::portable, Precision::fp32, arena), function,
+            kernels, {count});
+  return rehearsal;
+}
+
+}  // namespace kmuon::detail

@@ -1,0 +1,118 @@
+// What a matrix function is: work(outputs, inputs) says what it needs, and function(engine, m)
+// computes it. A rule and a variant both have those two members.
+#pragma once
+
+#include <functional>
+#include <tuple>
+
+#include <kmuon/functions/placement.hpp>
+#include <kmuon/functions/polar/options.hpp>
+#include <kmuon/kernels/engine.hpp>
+
+namespace kmuon {
+
+struct Extents {
+  Index rows = 0;
+  Index cols = 0;
+
+  bool operator==(const Extents&) const = default;
+};
+
+/// State that each matrix has in a shape of its own. It starts as zeros.
+struct MatrixState {
+  std::string name{};
+  Extents extents{};
+  bool replicated = false;  ///< on every rank; else only on the one that computes the function
+
+  bool operator==(const MatrixState&) const = default;
+};
+
+/// What a rule does to each whole matrix, between its prologue and its epilogue.
+struct MatrixWork {
+  std::optional<NewtonSchulz> polar{};  ///< Newton–Schulz, which comes first
+  bool function = true;                 ///< the rule's `function`, if it has one
+  std::vector<MatrixState> state{};
+  std::vector<Extents> scratch{};  ///< beside what the function asks its engine for
+  std::optional<double> flops{};   ///< the function's, for the planner; by default, one product's
+  bool slices = false;             ///< the function also works on a slice of the long side
+  bool reads_values = false;       ///< it calls engine.value, and so gets one matrix at a time
+  EngineKind engine = EngineKind::automatic;  ///< the function's, unless `polar` names its own
+  bool reads_weight = false;
+  /// The clocks at which a plan rehearses the function, to allocate its scratch before a step.
+  std::vector<Index> rehearse_at{};
+
+  bool operator==(const MatrixWork&) const = default;
+};
+
+/// What a `function` works on. Each matrix is a batch, of floats or of doubles. The real and the
+/// imaginary part of a complex number are two neighbouring inputs.
+template <AnyMatrix General>
+struct RuleMatrices {
+  General x;       ///< outputs × inputs: what the prologue, or Newton–Schulz after it, has made
+  General y;       ///< scratch of the same shape
+  General weight;  ///< a copy, if the work `reads_weight`
+  std::vector<General> state, scratch;  ///< as the MatrixWork lists them
+  Index clock;                          ///< this step included
+  Index outputs, inputs;                ///< of the whole matrix
+  Index first_output, first_input;      ///< where a slice starts
+  Placement placement;
+  std::span<const Index> numbers;  ///< of each matrix in its tensor's stack
+};
+
+namespace detail {
+
+template <class Executor, class T>
+using MatricesOn = RuleMatrices<MatrixFor<EngineOn<Executor, T>>>;
+
+/// Runs a user's code where an InvalidArgument must not say that nothing has changed.
+template <class Action, class... Subject>
+auto amid_step(const Action& action, const Subject&... subject) {
+  try {
+    return action();
+  } catch (const InvalidArgument& error) {
+    throw Error(concat(subject..., ": ", error.what()));
+  }
+}
+
+/// A `function`, compiled for floats and for doubles.
+template <class Executor>
+class AnyFunction {
+ public:
+  AnyFunction() {}  // GCC 12 crashes on `= default`
+  /// Errors say that it belongs to `owner`.
+  template <class Function>
+  AnyFunction(std::string owner, const Function& function)
+      : owner_(std::move(owner)), code_(function, function) {}
+
+  template <class T>
+  MatrixFor<EngineOn<Executor, T>> operator()(const EngineOn<Executor, T>& engine,
+                                              const MatricesOn<Executor, T>& m) const {
+    const auto call = [&] {
+      const auto result = std::get<Code<T>>(code_)(engine, m);
+      const Tensor returned = operand_in(result).tensor();
+      require(returned == operand_in(m.x).tensor() || returned == operand_in(m.y).tensor(),
+              "it returned neither x nor y");
+      return result;
+    };
+    return amid_step(call, "the function of ", owner_);
+  }
+
+ private:
+  template <class T>
+  using Code = std::function<MatrixFor<EngineOn<Executor, T>>(const EngineOn<Executor, T>&,
+                                                              const MatricesOn<Executor, T>&)>;
+
+  std::string owner_;
+  std::tuple<Code<float>, Code<double>> code_;
+};
+
+/// Calls the member `function` of what a pointer points to.
+template <class Pointer>
+struct FunctionOf {
+  Pointer owner;
+
+  auto operator()(const auto& engine, const auto& m) const { return owner->function(engine, m); }
+};
+
+}  // namespace detail
+}  // namespace kmuon

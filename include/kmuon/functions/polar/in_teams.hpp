@@ -1,0 +1,40 @@
+#pragma once
+
+#include <kmuon/functions/polar/runs.hpp>
+
+namespace kmuon::detail {
+
+/// Takes a tiny matrix through its whole iteration inside one team of a GPU.
+template <class T, class MemorySpace>
+struct PolarInTeams {
+  static constexpr const char* label = "kmuon::ns::matrix_per_team";
+
+  using Shared = typename EngineInTeam<OneThread, T>::Shared;
+  template <Structure S>
+  using Matrices = Matrix<T, S, Kokkos::LayoutStride, MemorySpace>;
+
+  AddSums add_sums;
+  Normalize normalize;
+  Matrices<Structure::general> x, y;
+  ShortSide<Matrices<Structure::symmetric>> squares;
+  int step_count;
+  Step steps[most_steps_in_teams] = {};
+
+  template <class Team>
+  KOKKOS_FUNCTION void operator()(const Team& team, Index matrix, Shared&) const {
+    add_sums(team, matrix);
+    team.barrier();
+    for (Index i = 0; i < add_sums.per_matrix; ++i)
+      normalize(team, matrix * add_sums.per_matrix + i);
+    const EngineInTeam<Team, T> engine{{team}};
+    auto own_x = x[matrix], own_y = y[matrix];
+    for (const Step* step = steps; step != steps + step_count;) {
+      auto g = squares.range(matrix, 1);
+      engine.assign(g.r, gram(own_x));
+      step = take_run(engine, g, step);
+      end_run(engine, g, own_x, own_y);
+    }
+  }
+};
+
+}  // namespace kmuon::detail

@@ -1,0 +1,97 @@
+// Muon: the momentum is orthogonalized by Newton–Schulz, and subtracted from the weights.
+// K. Jordan et al., "Muon: An optimizer for hidden layers in neural networks" (2024).
+#pragma once
+
+#include <kmuon/optim/adjust_lr.hpp>
+#include <kmuon/optim/rules/normuon.hpp>
+
+namespace kmuon {
+namespace detail {
+
+struct MuonUpdate {
+  double momentum;
+  double look_ahead;  // the momentum's share of NS's input; the rest is the gradient's
+  double decay;
+  double opposed_decay;  // where the update and the weight do not have the same sign
+  double rate;
+  StateRange range;
+
+  template <class Real>
+  KOKKOS_FUNCTION Real prologue(Real g, Real& m) const {
+    // A weighted mean, and not m + (1 − μ)(g − m), whose difference can overflow.
+    const Real mean = Real(momentum) * m + Real(1 - momentum) * g;
+    m = range.capped(mean);
+    return Real(look_ahead) * mean + Real(1 - look_ahead) * g;
+  }
+
+  template <class Real>
+  KOKKOS_FUNCTION void epilogue(Real x, Real& weight) const {
+    const auto alike = Real(decay), opposed = Real(opposed_decay);
+    weight = (x * weight > 0 ? alike : opposed) * weight - Real(rate) * x;
+  }
+};
+
+}  // namespace detail
+
+/// The defaults are PyTorch's.
+struct Muon {
+  static constexpr const char* name = "muon";
+
+  double lr = 1e-3;
+  double weight_decay = 0.1;
+  double momentum = 0.95;
+  bool nesterov = true;
+  AdjustLr adjust_lr = AdjustLr::original;
+  NewtonSchulz ns{};
+  bool master_weights = true;   ///< 16-bit weights get an fp32 master, and fp32 state
+  bool cautious_decay = false;  ///< decay only where the update and the weight have the same sign
+  bool normuon = false;         ///< even out the update's outputs by their running mean squares
+  double normuon_beta2 = 0.95;
+
+  bool operator==(const Muon&) const = default;
+
+  static void fields(auto& self, const auto& visit) {
+    visit("lr", self.lr);
+    visit("weight_decay", self.weight_decay);
+    visit("momentum", self.momentum);
+    visit("nesterov", self.nesterov);
+    visit("adjust_lr", self.adjust_lr);
+    visit("ns", self.ns);
+    visit("master_weights", self.master_weights);
+    visit("cautious_decay", self.cautious_decay);
+    visit("normuon", self.normuon);
+    visit("normuon_beta2", self.normuon_beta2);
+  }
+
+  void validate() const {
+    using namespace detail;
+    require_non_negative("Muon's lr", rounded_up_to_zero(lr));
+    require_non_negative("Muon's weight decay", rounded_up_to_zero(weight_decay));
+    require(momentum >= 0 && momentum <= 1, "momentum is ", momentum,
+            "; expected a number in [0, 1]");
+    require_beta("NorMuon's beta2", normuon_beta2);
+  }
+
+  [[nodiscard]] static std::vector<std::string> state() { return {"momentum"}; }
+  [[nodiscard]] MatrixWork work(Index outputs, Index /*inputs*/) const {
+    return normuon ? detail::normuon_work(ns, outputs) : MatrixWork{.polar = ns, .function = false};
+  }
+
+  [[nodiscard]] auto function(const auto& engine, const auto& m) const {
+    if (normuon) detail::even_out_outputs(engine, m, normuon_beta2);
+    return m.x;
+  }
+
+  [[nodiscard]] detail::MuonUpdate update(const RuleStep& step) const {
+    const double rate = detail::rounded_up_to_zero(lr);
+    const double decay = 1 - rate * detail::rounded_up_to_zero(weight_decay);
+    return {momentum,
+            nesterov ? momentum : 1,
+            decay,
+            cautious_decay ? 1 : decay,
+            rate * lr_ratio(adjust_lr, step.outputs, step.inputs),
+            detail::StateRange::of(step.state_type)};
+  }
+};
+
+}  // namespace kmuon

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <vector>
+
+#include <kmuon/batch/tensor_function.hpp>
+
+namespace kmuon {
+namespace detail {
+
+template <class ExecSpace>
+Choice orthogonalize_once(const ExecSpace& exec, const Tensor& input, const Tensor& output,
+                          const NewtonSchulz& options, const MatrixForm& form);
+
+}  // namespace detail
+
+/// Newton–Schulz for one shape and scalar type. It owns its workspace, so a call allocates nothing
+/// but the scratch that a variant's function first asks for.
+template <class ExecSpace = Kokkos::DefaultExecutionSpace>
+class Plan {
+ public:
+  /// Plans for inputs like `model`: a matrix, a batch of them, or whatever `form` describes.
+  template <class View>
+  Plan(const ExecSpace& exec, const View& model, const NewtonSchulz& options = {},
+       const MatrixForm& form = {.fold = Fold::stack})
+      : Plan(detail::readable<ExecSpace>(model), exec, options, form) {}
+
+  /// Queues the work on the plan's execution space. The output may be the input itself, or have
+  /// any other layout and scalar type. A NaN or infinity gives NaNs in that matrix alone.
+  template <class Input, class Output>
+  void operator()(const Input& input, const Output& output) {
+    function_.run(detail::readable<ExecSpace>(input), detail::writable<ExecSpace>(output));
+  }
+
+  /// What was chosen for the matrices, or for one block of a split.
+  [[nodiscard]] const Choice& choice(Index block = 0) const;
+  /// What the last call made of that: the most steps and runs that one of the matrices took.
+  [[nodiscard]] Choice taken() const;
+  [[nodiscard]] Index workspace_bytes() const { return function_.workspace_bytes(); }
+
+ private:
+  friend Choice detail::orthogonalize_once<>(const ExecSpace&, const detail::Tensor&,
+                                             const detail::Tensor&, const NewtonSchulz&,
+                                             const MatrixForm&);
+
+  static constexpr detail::Processor processor = detail::processor_of<ExecSpace>;
+
+  Plan(const detail::Tensor& model, const ExecSpace& exec, const NewtonSchulz& options,
+       const MatrixForm& form);
+
+  detail::TensorFunction<ExecSpace> function_;
+  std::vector<Choice> choices_;  // by block
+};
+
+template <class ExecSpace>
+Choice detail::orthogonalize_once(const ExecSpace& exec, const Tensor& input, const Tensor& output,
+                                  const NewtonSchulz& options, const MatrixForm& form) {
+  Plan<ExecSpace> plan(input, exec, options, form);
+  plan.function_.run(input, output);
+  wait_for(exec);
+  return plan.taken();
+}
+
+/// A plan used once. It returns when the output is written, with the steps that were taken.
+template <class ExecSpace, class Input, class Output>
+Choice orthogonalize(const ExecSpace& exec, const Input& input, const Output& output,
+                     const NewtonSchulz& options = {},
+                     const MatrixForm& form = {.fold = Fold::stack}) {
+  return detail::orthogonalize_once(exec, detail::readable<ExecSpace>(input),
+                                    detail::writable<ExecSpace>(output), options, form);
+}
+
+template <class ExecSpace>
+const Choice& Plan<ExecSpace>::choice(Index block) const {
+  detail::require(block >= 0 && block < std::ssize(choices_), "block is ", block,
+                  "; expected 0 to ", choices_.size() - 1);
+  return choices_[block];
+}
+
+template <class ExecSpace>
+Choice Plan<ExecSpace>::taken() const {
+  return detail::as_taken(function_.slots.outcomes, function_.problems[0], processor);
+}
+
+template <class ExecSpace>
+Plan<ExecSpace>::Plan(const detail::Tensor& model, const ExecSpace& exec,
+                      const NewtonSchulz& options, const MatrixForm& form)
+    // A call leaves its work queued, and deflation would wait.
+    : function_(exec, model, form,
+                detail::polar_alone(detail::unasked_deflation_off(options, processor)),
+                model.type) {
+  for (const detail::Problem& block : function_.problems)
+    choices_.push_back(block.choice(processor));
+}
+
+#define KMUON_PLAN(Space, prefix)                                                               \
+  prefix template class Plan<Space>;                                                            \
+  prefix template Choice detail::orthogonalize_once(const Space&, const detail::Tensor&,        \
+                                                    const detail::Tensor&, const NewtonSchulz&, \
+                                                    const MatrixForm&);
+KMUON_FOR_DEFAULT_SPACES(KMUON_PLAN, extern)
+
+}  // namespace kmuon

@@ -1,6 +1,7 @@
 #include "events.hpp"
 
 #include <Kokkos_Core.hpp>
+#include <mutex>
 #include <utility>
 
 namespace kmuon::test {
@@ -11,6 +12,8 @@ Events events_of(const std::function<void()>& work) {
   const tools::EventSet before = tools::get_callbacks();
   tools::set_allocate_data_callback(
       [](Kokkos::Tools::SpaceHandle, const char* label, const void*, std::uint64_t bytes) {
+        static std::mutex mutex;  // Kokkos 3 has each of its threads allocate its teams' scratch
+        const std::scoped_lock lock(mutex);
         // CUDA reports an empty one for each launch of teams.
         if (bytes > 0) seen.allocations.emplace_back(label);
       });

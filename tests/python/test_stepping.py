@@ -43,6 +43,9 @@ def with_gradient(*shape):
 
 class Interrupts(unittest.TestCase):
     def setUp(self):
+        # A shell's background job starts with SIGINT ignored.
+        former = signal.signal(signal.SIGINT, signal.default_int_handler)
+        self.addCleanup(signal.signal, signal.SIGINT, former)
         self.addCleanup(signal.signal, signal.SIGUSR1, signal.signal(signal.SIGUSR1, time_out))
         self.addCleanup(torch.set_grad_enabled, True)
 

@@ -19,13 +19,13 @@ void even_out_outputs(const auto& engine, const auto& m, double beta2) {
   using namespace axes;
   const auto column = engine.scratch(m.outputs, 1);
   const auto own_rows = column.row_range(m.first_output, m.x.rows());
-  const auto O = tensor<"bij">(m.x);
   const auto v = tensor<"bi">(m.state[0]), squares = tensor<"bi">(column);
   const auto before = tensor<"b">(engine.scratch(1, 1)), after = tensor<"b">(engine.scratch(1, 1));
   const auto root = map(Sqrt{}, v) + 1e-8;
 
   if (own_rows.rows() < m.outputs) engine.assign(squares, 0);
-  engine.assign(tensor<"bi">(own_rows), sum<"j">(map(Square{}, O)));
+  engine.assign(own_rows, row_norms(m.x));  // on short rows, quicker than a named sum
+  engine.assign(squares, map(Square{}, squares));
   m.placement.sum(column);
   engine.assign(v, beta2 * v + (1 - beta2) / m.inputs * squares);
   engine.assign(before, sum<"i">(squares));

@@ -63,7 +63,7 @@ add_library(kmuon
   src/distributed/costs.cpp src/distributed/distribution.cpp src/distributed/fingerprint.cpp
   src/distributed/forecast.cpp src/distributed/problem.cpp src/distributed/route.cpp
   src/distributed/orthogonalize.cpp src/distributed/plan.cpp src/distributed/bands.cpp
-  src/distributed/shared_rounds.cpp src/distributed/subset.cpp
+  src/distributed/shared_rounds.cpp src/distributed/subset.cpp src/distributed/buckets.cpp
   src/exec/convert.cpp
   src/io/checkpoint_reader.cpp src/io/checkpoint_writer.cpp src/io/file.cpp src/io/manifest.cpp
   src/io/rank_file.cpp src/io/safetensors.cpp src/io/strict_json.cpp

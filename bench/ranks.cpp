@@ -106,7 +106,7 @@ class ShardedStep {
     gradients_.emplace_back(own);
     optimizer_.add(group, std::to_string(problems_.size()), shard(), own, partition);
     add_problems(problems_, {detail::spread_of(partition, place.world), mesh_.get()},
-                 partition.shape(), detail::cut(detail::readable<Exec>(gradient), {}),
+                 partition.shape(), detail::matricize(detail::readable<Exec>(gradient), {}),
                  ScalarType::fp32, [this](const detail::Block&) { return work_; });
   }
 

@@ -58,8 +58,8 @@ struct OnPaper final : Workers {
 
 // The best of three, since one disturbed task delays its whole launch.
 Tally rehearse(const LocalPlan& plan, const Entry& entry, int threads) {
-  const MatrixFunction& kind = plan.kinds[entry.kind];
-  const Block& block = kind.problem.block;
+  const MatrixFunction& function = plan.functions[entry.function];
+  const Block& block = function.problem.block;
   const Stack<float> gradient = gradients_of({1, block.rows, block.columns});
   const Stack<float> result("kmuon::bench::result", 1, block.rows, block.columns);
   Arena arena;
@@ -73,7 +73,7 @@ Tally rehearse(const LocalPlan& plan, const Entry& entry, int threads) {
     OnPaper paper(threads, &tally);
     const double start = now();
     run_batch(make_engine<float>(Executor(&paper), EngineKind::portable, Precision::fp32, arena),
-              kind, kernels, {1, {&slot, &first, nullptr}, {&first, 1}, &slot, {&outcome, 1}});
+              function, kernels, {1, {&slot, &first, nullptr}, {&first, 1}, &slot, {&outcome, 1}});
     tally.serial += now() - start;
   }
   return std::ranges::min(tallies, {}, &Tally::seconds);
@@ -81,7 +81,7 @@ Tally rehearse(const LocalPlan& plan, const Entry& entry, int threads) {
 
 // Threads draw the matrices in order, and then join groups as WorkSharingGroup::help has them.
 template <class TallyOf>
-double solo_seconds(const LocalPlan& plan, int threads, const TallyOf& tally_of) {
+double per_thread_seconds(const LocalPlan& plan, int threads, const TallyOf& tally_of) {
   struct Work {
     Entry entry;
     int workers = 1;
@@ -90,12 +90,13 @@ double solo_seconds(const LocalPlan& plan, int threads, const TallyOf& tally_of)
   std::vector<Work> open;
   const auto pace = [&](const Work& w) { return tally_of(w.entry, w.workers).seconds(); };
   const auto share = [&](const Work& w) {
-    return w.workers < WorkSharingGroup::max_workers ? plan.kinds[w.entry.kind].flops / w.workers
-                                                     : 0;
+    return w.workers < WorkSharingGroup::max_workers
+               ? plan.functions[w.entry.function].flops / w.workers
+               : 0;
   };
   double time = 0;
-  for (auto next = plan.solo.begin(); next != plan.solo.end() || !open.empty();) {
-    for (; threads > 0 && next != plan.solo.end(); --threads) open.push_back({*next++});
+  for (auto next = plan.per_thread.begin(); next != plan.per_thread.end() || !open.empty();) {
+    for (; threads > 0 && next != plan.per_thread.end(); --threads) open.push_back({*next++});
     for (; threads > 0 && share(std::ranges::max(open, {}, share)) > 0; --threads)
       ++std::ranges::max_element(open, {}, share)->workers;
     const auto soonest =
@@ -120,13 +121,13 @@ void predict(benchmark::State& state, const std::vector<Matrices>& shapes, int t
   plan.divide_among(threads);
   std::map<std::pair<int, int>, Tally> known;
   const auto tally_of = [&](const Entry& entry, int workers) {
-    const auto [found, is_new] = known.try_emplace({entry.kind, workers});
+    const auto [found, is_new] = known.try_emplace({entry.function, workers});
     if (is_new) found->second = rehearse(plan, entry, workers);
     return found->second;
   };
-  double seconds = solo_seconds(plan, threads, tally_of);
-  double work = 0, serial = 0, barriers = plan.solo.empty() ? 0 : 1;
-  for (const Entry& entry : plan.solo) work += tally_of(entry, 1).seconds();
+  double seconds = per_thread_seconds(plan, threads, tally_of);
+  double work = 0, serial = 0, barriers = plan.per_thread.empty() ? 0 : 1;
+  for (const Entry& entry : plan.per_thread) work += tally_of(entry, 1).seconds();
   for (const Entry& entry : plan.shared) {
     const Tally tally = tally_of(entry, threads);
     seconds += tally.seconds();

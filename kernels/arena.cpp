@@ -67,8 +67,8 @@ std::byte* Arena::take(Index bytes) {
   return start;
 }
 
-Slab Arena::take(const SlabLayout& layout, ScalarType type, Index rows, Index columns,
-                 ScalarType wider) {
+BatchBuffer Arena::take(const BatchLayout& layout, ScalarType type, Index rows, Index columns,
+                        ScalarType wider) {
   const Index multiple = layout.interleaves ? 1 : layout.row_multiple;
   const bool pads_to_lines = multiple == cache_line / 4;
   // Padding would add up to as much again to a large matrix of short rows.

@@ -10,7 +10,7 @@
 #include <span>
 #include <vector>
 
-#include <kmuon/algebra/slab.hpp>
+#include <kmuon/algebra/batch_buffer.hpp>
 #include <kmuon/kernels/gemm.hpp>
 
 namespace kmuon::detail {
@@ -21,7 +21,6 @@ struct Rehearsal {
   std::vector<const void*> unset{};  // matrices that must be written before they are read
   Index bytes = 0;                   // the most that the arena held
   Index matrix_bytes = 0;            // the same, without the scratch of single assignments
-  Index notes = 0;                   // numbers that go between the host and a GPU
   int products = 0;
   bool reads_values = false;
 
@@ -42,7 +41,7 @@ struct Rehearsal {
 };
 
 /// How the matrices of a batch are to lie in scratch.
-struct SlabLayout {
+struct BatchLayout {
   Index count = 1;
   Index row_multiple = 1;    // what rows are padded to, in elements
   bool interleaves = false;  // each matrix is one lane of a vector
@@ -91,8 +90,8 @@ class alignas(cache_line) Arena : MoveOnly {
 
   std::byte* take(Index bytes);
   /// Each matrix has room for elements of the `wider` type too.
-  Slab take(const SlabLayout& layout, ScalarType type, Index rows, Index columns,
-            ScalarType wider = ScalarType::bf16);
+  BatchBuffer take(const BatchLayout& layout, ScalarType type, Index rows, Index columns,
+                   ScalarType wider = ScalarType::bf16);
   /// Only until the next call of anything here.
   std::byte* borrow(Index bytes) { return borrow_for_product(bytes, 0).data; }
   /// The same. The pack cache lasts for as long as the calls have one `key`, which is not 0.

@@ -4,6 +4,7 @@
 #include <kmuon/algebra/checks.hpp>
 #include <kmuon/algebra/collectives.hpp>
 #include <kmuon/kernels/arena.hpp>
+#include <kmuon/kernels/portable/cholesky.hpp>
 #include <kmuon/kernels/portable/eigensolver.hpp>
 #include <kmuon/kernels/team_engine.hpp>
 #include <kmuon/kernels/tensors.hpp>
@@ -30,7 +31,7 @@ struct ScalarIn<T, Result, Reduction<A, M>> {
 /// All of an engine that does not depend on its executor or its scalar type.
 struct EngineSettings {
   Arena* arena;
-  SlabLayout layout{};           // of what `scratch` returns
+  BatchLayout layout{};          // of what `scratch` returns
   bool checks = true;            // extents and aliasing, before each assignment
   bool keeps_panels = false;     // of symmetric factors, which nothing else may then write to
   Collectives* ranks = nullptr;  // which all have every operand, and compute a band each
@@ -44,7 +45,6 @@ struct EngineOn : EngineSettings {
 
   Executor executor;
   ChosenGemm<Executor, T> gemm;
-  TableFor<double, Executor>* notes = nullptr;  // for numbers that the host reads while a GPU works
 
   template <class Result, class Right>
   void assign(const Result& result, const Right& right) const {
@@ -106,15 +106,15 @@ struct EngineOn : EngineSettings {
   // The rest is for kmuon's own functions.
 
   template <class AnyMatrices>
-  [[nodiscard]] AnyMatrices as_matrices(const Slab& slab) const {
+  [[nodiscard]] AnyMatrices as_matrices(const BatchBuffer& buffer) const {
     using Scalar = typename AnyMatrices::value_type;
-    return layout.interleaves ? AnyMatrices(slab.interleaved<Scalar>(layout.count))
-                              : slab.as<AnyMatrices>(layout.count);
+    return layout.interleaves ? AnyMatrices(buffer.interleaved<Scalar>(layout.count))
+                              : buffer.as<AnyMatrices>(layout.count);
   }
 
   template <class U>
   [[nodiscard]] EngineOn<Executor, U> in(EngineKind kind, Precision precision) const {
-    return {*this, executor, {kind, precision}, notes};
+    return {*this, executor, {kind, precision}};
   }
   /// The same back end in fp32, or in fp64 if it is in that.
   [[nodiscard]] EngineOn<Executor, Real<T>> in_full_precision() const {
@@ -137,16 +137,6 @@ struct EngineOn : EngineSettings {
   template <class Task>
   void for_each(Index count, const Task& task) const {
     if (!rehearses()) executor.for_each(count, task);
-  }
-
-  /// Returns where kernels see `notes`, which then has at least that many numbers.
-  [[nodiscard]] double* take_notes(Index count) const {
-    if (rehearses()) {
-      arena->rehearsal->notes = greater(arena->rehearsal->notes, count);
-      return reinterpret_cast<double*>(arena->borrow(0));
-    }
-    if (notes->size() < count) *notes = {"kmuon::engine::notes", count};
-    return notes->on_device();
   }
 
   /// What a task has written.
@@ -202,6 +192,9 @@ struct EngineOn : EngineSettings {
   void evaluate(const Diagonalization<T>& task) const {
     diagonalize(factoring(task.vectors), task);
   }
+  void evaluate(const CholeskyInversion<T>& task) const {
+    factoring(task.inverse).for_each(task.inverse.batch, InvertCholesky<T>{task});
+  }
 
   template <class Out, class Right>
   void evaluate(const TensorAssignment<Out, Right>& assignment) const {
@@ -239,9 +232,9 @@ struct EngineOn : EngineSettings {
 /// For a batch of one, and with every check.
 template <class T, class Executor>
 EngineOn<Executor, T> make_engine(const Executor& executor, EngineKind kind, Precision precision,
-                                  Arena& arena, TableFor<double, Executor>* notes = nullptr) {
-  const SlabLayout layout{1, traits_of(kind, Executor::processor).row_multiple};
-  return {{&arena, layout}, executor, {kind, precision}, notes};
+                                  Arena& arena) {
+  const BatchLayout layout{1, traits_of(kind, Executor::processor).row_multiple};
+  return {{&arena, layout}, executor, {kind, precision}};
 }
 
 /// What an Engine owns. It stays where it is when the Engine moves.
@@ -249,7 +242,6 @@ template <class ExecSpace>
 struct EngineMemory {
   ExecSpace exec;
   Arena arena = Arena::in<ExecSpace>();
-  TableFor<double, ExecutorFor<ExecSpace>> notes{};
 };
 
 }  // namespace detail
@@ -273,8 +265,8 @@ class Engine : public detail::EngineOn<detail::ExecutorFor<ExecSpace>, Storage<P
   using Memory = detail::EngineMemory<ExecSpace>;
 
   Engine(std::unique_ptr<Memory> memory, EngineKind kind)
-      : detail::EngineOn<Executor, Storage<P>>(detail::make_engine<Storage<P>>(
-            Executor(memory->exec), kind, P, memory->arena, &memory->notes)),
+      : detail::EngineOn<Executor, Storage<P>>(
+            detail::make_engine<Storage<P>>(Executor(memory->exec), kind, P, memory->arena)),
         memory_(std::move(memory)) {}
 
   std::unique_ptr<Memory> memory_;

@@ -23,7 +23,7 @@ detail::Borrowed matrix_without_memory(Index rows, Index cols) {
 
 void count_upload(Kokkos_Profiling_SpaceHandle, const char*, const void*,
                   Kokkos_Profiling_SpaceHandle, const char*, const void*, std::uint64_t bytes) {
-  DryExecutor::tally.add("copies of tables", {static_cast<double>(bytes)});
+  DryExecutor::tally.add(copy_label, {static_cast<double>(bytes)});
 }
 
 Prediction walk_step(const std::string& shapes, const Muon& muon, const Rates& rates) {

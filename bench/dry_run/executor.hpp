@@ -4,12 +4,14 @@
 #include <sys/mman.h>
 
 #include <numbers>
+#include <unordered_map>
 
 #include "work.hpp"
 
 namespace kmuon::bench {
 
 inline constexpr const char* product_label = "the vendor's products";
+inline constexpr const char* copy_label = "copies of tables";
 
 /// Addresses without memory behind them, so that nothing touches them unnoticed.
 inline std::shared_ptr<std::byte> reserve_addresses(Index bytes) {
@@ -52,30 +54,57 @@ struct DryExecutor {
   }
 
   template <class T>
-  void fetch(const T*, std::span<T>) const {
-    throw Error("the dry run has no values to fetch");
+  void fetch(const T* values, std::span<T> copies) const {
+    tally.add(copy_label, {static_cast<double>(copies.size_bytes())});
+    detail::wait_for(*exec);
+    const auto* from = reinterpret_cast<const std::byte*>(values);
+    for (std::byte& byte : std::as_writable_bytes(copies)) byte = answers[from++];
+  }
+  template <class T>
+  static void send(std::span<const T> values, T* copies) {
+    tally.add(copy_label, {static_cast<double>(values.size_bytes())});
+    write(copies, std::as_bytes(values));
   }
 
  private:
+  /// All that the host may fetch, by its address.
+  static inline std::unordered_map<const std::byte*, std::byte> answers{};
+
+  static void write(const void* address, std::span<const std::byte> bytes) {
+    for (const auto* to = static_cast<const std::byte*>(address); const std::byte byte : bytes)
+      answers[to++] = byte;
+  }
+  template <class T>
+  static void write(const T& place, double value) {
+    const auto number = static_cast<T>(value);
+    write(&place, std::as_bytes(std::span(&number, 1)));
+  }
+
   // What the host reads of a kernel's results.
   static void answer(Index, const auto&) {}
-  static void answer(Index count, const detail::AddSegments& task) {
-    std::fill_n(task.totals, count, detail::SumOfSquares{1, 1});
+  static void answer(Index count, const detail::AddSums& task) {
+    if (task.ranges != nullptr) std::fill_n(task.totals, count, detail::SquaresByUnit{0, 1, 0});
   }
   /// The spectrum of the benchmarks' gradients: singular values that fall like 1/k.
-  template <class T>
-  static void answer(Index count, const detail::Jacobi<T>& task) {
+  static void answer(Index count, const detail::Jacobi& jacobi) {
+    answers.clear();
     for (Index matrix = 0; matrix < count; ++matrix) {
-      for (Index k = 1; k <= task.of.rows; ++k)
-        task.values(matrix, k - 1, 0) =
-            static_cast<T>(6 / std::pow(std::numbers::pi * static_cast<double>(k), 2));
+      for (Index k = 1; k <= jacobi.task.of.rows; ++k)
+        write(jacobi.task.values(matrix, k - 1, 0),
+              6 / std::pow(std::numbers::pi * static_cast<double>(k), 2));
     }
   }
-  /// Every pair has settled, and every check passes.
-  template <class T>
-  static void answer(Index count, const detail::TakeMeasure<T>& task) {
-    const auto& values = task.measurement.values;
-    for (Index i = 0; i < count; ++i) values(i / values.rows, i % values.rows, 0) = 0;
+  /// Every residual is 0, and each shrunken pair has the eigenvalue that was sent as its plan.
+  static void answer(Index count, const detail::TakeMeasure<float>& task) {
+    using Notes = detail::deflation::Notes<float>;
+    const auto& [values, of, measure, is_complex] = task.measurement;
+    if (measure != detail::Measure::row_norms || of.sum.term_count != 1) return;
+    for (Index i = 0; i < count; ++i) {
+      const auto* const value =
+          reinterpret_cast<const std::byte*>(&values(i / values.rows, i % values.rows, 0));
+      for (const std::byte* byte = value; byte != value + sizeof(float); ++byte)
+        answers[byte] = answers[byte + offsetof(Notes, images) - offsetof(Notes, values)];
+    }
   }
   template <class T, class U>
   static void answer(Index count, const detail::blas::ListTiles<T, U>& task) {
@@ -97,7 +126,7 @@ struct kmuon::detail::DeviceOf<kmuon::bench::DryExecutor> final : Device {
   void copy(const Tensor&, const Tensor&) const override {
     throw Error("the dry run has no state to copy");
   }
-  void cut(const Window&, const Tensor& whole, const Tensor& shard) const override {
+  void cut_shard(const Window&, const Tensor& whole, const Tensor& shard) const override {
     copy(whole, shard);
   }
   void adopt(const AdoptWrittenWeights&) const override { copy({}, {}); }

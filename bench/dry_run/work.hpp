@@ -2,6 +2,8 @@
 // once for each launch that reads it, and once for each that writes it.
 #pragma once
 
+#include <numeric>
+
 #include <kmuon/optim/step.hpp>
 
 #include "tally.hpp"
@@ -45,10 +47,12 @@ inline Work of(Index tasks, const SumSquares& task) {
   return work;
 }
 
-inline Work of(Index tasks, const AddSegments& task) {
+inline Work of(Index tasks, const AddSums& task) {
   Work work;
-  for (const SegmentRange& range : std::span(task.ranges, tasks))
-    work.bytes += product_of(range.count, sizeof(SumOfSquares));
+  for (Index i = 0; i < tasks; ++i) {
+    work.bytes += product_of(task.ranges == nullptr ? task.per_total : task.ranges[i].count,
+                             sizeof(SumOfSquares));
+  }
   return work;
 }
 
@@ -76,10 +80,6 @@ Work of(Index tasks, const PassWith<Store, Update>& task) {
   return over_elements(tasks, task.pass, [&](const Slot& slot) {
     return size_of(task.pass.result.type) + 2 * size_of(slot.weight.type);
   });
-}
-
-inline Work of(Index tasks, const AddSums& task) {
-  return {product_of(tasks, task.per_matrix, sizeof(SumOfSquares))};
 }
 
 inline Work of(Index tasks, const Normalize& task) {
@@ -112,10 +112,10 @@ Work of(Index, const Epilogue<T, Part, Side>& task) {
   return work;
 }
 
-/// Only conversions between two types occur.
-template <class To, class R, class From>
-Work of(Index, const MapInThreads<ElementKernel<To, R, void, Call<Unchanged, Read<From>>>>& task) {
-  return {product_of(task.loops.size(), sizeof(From) + sizeof(To))};
+template <class Kernel>
+Work of(Index, const MapInThreads<Kernel>& task) {
+  const Index* const strides = task.loops.stride[0];  // only dense conversions occur
+  return {product_of(task.loops.size(), std::reduce(strides, strides + Kernel::tensors))};
 }
 
 template <class T, class Entry>
@@ -131,15 +131,14 @@ Work of(Index, const TakeMeasure<T>& task) {
 
 template <class T>
 Work of(Index tasks, const InvertCholesky<T>& task) {
-  const Index n = task.of.rows;
+  const Index n = task.task.of.rows;
   return {product_of(2, tasks, n, n, sizeof(T)), product_of(tasks, n, n, n), false, product_of(n)};
 }
 
-template <class T>
-Work of(Index tasks, const Jacobi<T>& task) {
+inline Work of(Index tasks, const Jacobi& task) {
   constexpr int usual_sweeps = 6;
-  const Index n = task.of.rows;
-  return {product_of(2, tasks, n, n, sizeof(T)), product_of(9 * usual_sweeps, tasks, n, n, n),
+  const Index n = task.task.of.rows;
+  return {product_of(2, tasks, n, n, sizeof(float)), product_of(9 * usual_sweeps, tasks, n, n, n),
           false, product_of(2, usual_sweeps, n - 1)};
 }
 

@@ -64,16 +64,6 @@ void Vendor::gemm(const VendorSpace& exec, const Call& call) {
   });
 }
 
-void Vendor::wait_behind(const VendorSpace& exec, FunctionRef<> queue_more) {
-  cudaEvent_t event = nullptr;
-  check(cudaSetDevice(exec.cuda_device()), "cudaSetDevice");
-  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreateWithFlags");
-  const std::shared_ptr<void> owner(event, cudaEventDestroy);
-  check(cudaEventRecord(event, exec.cuda_stream()), "cudaEventRecord");
-  queue_more();
-  check(cudaEventSynchronize(event), "cudaEventSynchronize");
-}
-
 Index Vendor::free_bytes(const VendorSpace& exec) {
   std::size_t free = 0;
   std::size_t total = 0;

@@ -61,12 +61,6 @@ void Vendor::gemm(const VendorSpace& exec, const Call& call) {
   }
 }
 
-void Vendor::wait_behind(const VendorSpace& exec, FunctionRef<> queue_more) {
-  sycl::event event = exec.sycl_queue().ext_oneapi_submit_barrier();
-  queue_more();
-  event.wait_and_throw();
-}
-
 // Only some drivers tell how much of it is free.
 Index Vendor::free_bytes(const VendorSpace& exec) {
   const sycl::device device = exec.sycl_queue().get_device();

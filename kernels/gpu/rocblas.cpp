@@ -77,18 +77,6 @@ void Vendor::gemm(const VendorSpace& exec, const Call& call) {
   });
 }
 
-void Vendor::wait_behind(const VendorSpace& exec, FunctionRef<> queue_more) {
-  hipEvent_t event = nullptr;
-  check(hipSetDevice(exec.hip_device()), "hipSetDevice");
-  check(hipEventCreateWithFlags(&event, hipEventDisableTiming | hipEventReleaseToSystem),
-        "hipEventCreateWithFlags");
-  const std::shared_ptr<void> owner(event,
-                                    [](hipEvent_t e) { static_cast<void>(hipEventDestroy(e)); });
-  check(hipEventRecord(event, exec.hip_stream()), "hipEventRecord");
-  queue_more();
-  check(hipEventSynchronize(event), "hipEventSynchronize");
-}
-
 Index Vendor::free_bytes(const VendorSpace& exec) {
   std::size_t free = 0;
   std::size_t total = 0;

@@ -4,7 +4,6 @@
 
 #include <optional>
 
-#include <kmuon/core/function_ref.hpp>
 #include <kmuon/kernels/blas/gemm.hpp>
 
 namespace kmuon::detail::blas {
@@ -42,23 +41,9 @@ struct Vendor {
 
   /// Queues the call on the space's stream. Throws Error for any status but success.
   static void gemm(const VendorSpace& exec, const Call& call);
-  /// Calls `queue_more`, and then waits for what was queued before that.
-  static void wait_behind(const VendorSpace& exec, FunctionRef<> queue_more);
   static Index free_bytes(const VendorSpace& exec);
   static std::string device_name(const VendorSpace& exec);
 };
-
-/// Waits for the work that is queued so far. A GPU goes on with what `queue_more` gives it.
-template <class ExecSpace>
-void wait_behind(const ExecSpace& exec, FunctionRef<> queue_more) {
-  if constexpr (std::is_same_v<ExecSpace, VendorSpace>) {
-    ++host_waits;
-    Vendor::wait_behind(exec, queue_more);
-  } else {
-    queue_more();
-    wait_for(exec);
-  }
-}
 
 template <EngineKind Kind>
 struct VendorBackend {

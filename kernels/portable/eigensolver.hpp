@@ -4,6 +4,7 @@
 #pragma once
 
 #include <kmuon/kernels/portable/block_householder.hpp>
+#include <kmuon/kernels/portable/jacobi.hpp>
 #include <kmuon/kernels/portable/tridiagonal_qr.hpp>
 
 namespace kmuon::detail {
@@ -245,6 +246,9 @@ template <class Engine, class T>
 void diagonalize(const Engine& engine, const Diagonalization<T>& task) {
   const Index batch = task.vectors.batch, n = task.vectors.rows;
   if (n == 0 || batch == 0) return;
+  if constexpr (decltype(Engine::executor)::processor == Processor::gpu && sizeof(T) == 4) {
+    if (n % 2 == 0 && n <= largest_jacobi_side) return engine.for_each(batch, Jacobi{task});
+  }
   const Arena::Scope scope(*engine.arena);
   std::byte* const scratch = engine.arena->take(batch * Eigenproblems<T>::bytes(n));
   if (n <= most_rows_for_one_team)

@@ -1,7 +1,7 @@
 // Divides each matrix by its Frobenius norm, from the sums of squares of its chunks.
 #pragma once
 
-#include <kmuon/algebra/slab.hpp>
+#include <kmuon/algebra/batch_buffer.hpp>
 #include <kmuon/exec/elementwise.hpp>
 
 namespace kmuon::detail {
@@ -14,7 +14,7 @@ struct SumChunks {
   static constexpr const char* label = "kmuon::ns::sum_squares";
 
   Chunks chunks;
-  Slab input;
+  BatchBuffer input;
   SumOfSquares* sums;
 
   template <class Team>
@@ -27,29 +27,15 @@ struct SumChunks {
   }
 };
 
-struct AddSums {
-  static constexpr const char* label = "kmuon::ns::norm";
-
-  const SumOfSquares* sums;
-  Index per_matrix;
-  SquaresByUnit* norms;
-
-  template <class Team>
-  KOKKOS_FUNCTION void operator()(const Team& team, Index matrix) const {
-    const SquaresByUnit total = add_up(team, sums + matrix * per_matrix, per_matrix);
-    team.once([&] { norms[matrix] = total; });
-  }
-};
-
 struct Normalize {
   static constexpr const char* label = "kmuon::ns::normalize";
 
   Chunks chunks;
-  Slab input;
-  Slab x;
+  BatchBuffer input;
+  BatchBuffer x;
   const SquaresByUnit* norms;
   double eps;
-  Slab lost{};  // if it has data, it gets what rounding X to fp16 loses
+  BatchBuffer lost{};  // if it has data, it gets what rounding X to fp16 loses
 
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team, Index index) const {

@@ -90,12 +90,22 @@ void check(const Diagonalization<T>& task) {
           "the eigenvalues overlap the matrix or its eigenvectors");
 }
 
-template void check(const Orthonormalization<float>&);
-template void check(const Orthonormalization<double>&);
-template void check(const RowSort<float>&);
-template void check(const RowSort<double>&);
-template void check(const Diagonalization<float>&);
-template void check(const Diagonalization<double>&);
+template <class T>
+void check(const CholeskyInversion<T>& task) {
+  const auto& [inverse, of, shift, least_pivot] = task;
+  require(of.rows <= task.largest_side, "the matrix has ", of.rows, " rows; expected at most ",
+          task.largest_side);
+  require_extents("the matrix", of, inverse.batch, inverse.rows, inverse.cols);
+  require_same_or_apart(inverse.tensor(), of.tensor());
+}
+
+#define KMUON_FACTORIZATION_CHECKS(T)                \
+  template void check(const Orthonormalization<T>&); \
+  template void check(const RowSort<T>&);            \
+  template void check(const Diagonalization<T>&);    \
+  template void check(const CholeskyInversion<T>&);
+KMUON_FACTORIZATION_CHECKS(float)
+KMUON_FACTORIZATION_CHECKS(double)
 
 #define KMUON_CHECKS(T)                      \
   template void check(const Assignment<T>&); \

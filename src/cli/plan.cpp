@@ -21,10 +21,10 @@ std::string megabytes(Index bytes) {
   return concat(&std::fixed, std::setprecision(1), static_cast<double>(bytes) / 1e6, " MB");
 }
 
-detail::Cut cut_of(const Role& role) {
+detail::Matricized matrices_of(const Role& role) {
   const detail::Tensor model =
       detail::contiguous(nullptr, role.stored->dtype->scalar, role.stored->shape, Order::row_major);
-  return role.has_matrices() ? cut(model, role.form) : detail::Cut{};
+  return role.has_matrices() ? matricize(model, role.form) : detail::Matricized{};
 }
 
 // By the number of a role's group.
@@ -49,15 +49,16 @@ Index largest_state(std::span<const Role> roles, const Rules& rules,
     const detail::Spread spread = detail::spread_of(role.partition, world);
     if (role.stored->shape.size() == 0) continue;
     const detail::AnyRule& rule = *rules[role.group];
-    const detail::Cut cut = cut_of(role);
-    const detail::StateLayout state = rule.layout(role.stored->dtype->scalar, cut);
-    const auto count_piece = [&](Index block, Index matrix, const MatrixState& own,
-                                 const detail::PieceAddress&) {
-      const json& owner = owners[&role - roles.data()][matrix * std::ssize(cut.blocks) + block];
+    const detail::Matricized matricized = matrices_of(role);
+    const detail::StateLayout state = rule.layout(role.stored->dtype->scalar, matricized);
+    const auto count_state = [&](Index block, Index matrix, const MatrixState& own,
+                                 const detail::StateAddress&) {
+      const json& owner =
+          owners[&role - roles.data()][matrix * std::ssize(matricized.blocks) + block];
       (own.replicated ? everywhere : bytes[owner.get<int>()]) +=
           own.extents.rows * own.extents.cols * detail::size_of(detail::part_type(state.type));
     };
-    for_each_piece(rule, cut, count_piece);
+    for_each_matrix_state(rule, matricized, count_state);
     Index element = 0;
     for (const auto& [name, buffer] : state.buffers)
       element += buffer.shape ? 0 : detail::size_of(state.type);
@@ -140,7 +141,7 @@ Result plan(const PlanCall& call) {
       return works.of(*rules[role.group], role.group, block);
     };
     add_problems(problems, {detail::spread_of(role.partition, call.world), mesh.get()},
-                 role.stored->shape, cut_of(role), role.stored->dtype->scalar, work_of);
+                 role.stored->shape, matrices_of(role), role.stored->dtype->scalar, work_of);
     first.push_back(std::ssize(problems));
     if (role.has_matrices()) warn_about_fold(*role.stored, role.form);
   }

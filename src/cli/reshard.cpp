@@ -20,7 +20,7 @@ Result reshard(const ReshardCall& call) {
     if (saved.is_constant()) continue;
     saved.ranks.clear();
     for (auto& [name, buffer] : saved.state.buffers) {
-      if (buffer.holder) *buffer.holder %= call.world;
+      if (buffer.owner) *buffer.owner %= call.world;
     }
     trained.push_back(&saved);
     tensors.push_back({saved.name, saved.dtype, saved.partition.shape()});

@@ -55,8 +55,8 @@ MatrixForm FormRules::form_of(const detail::StoredTensor& tensor, MatrixForm for
     }
     if (const Index* const chosen = value_for(tensor.name, "--split-repeats", repeats))
       form.split_repeats = *chosen;
-    detail::cut(detail::contiguous(nullptr, tensor.dtype->scalar, tensor.shape, Order::row_major),
-                form);
+    detail::matricize(
+        detail::contiguous(nullptr, tensor.dtype->scalar, tensor.shape, Order::row_major), form);
     return form;
   };
   return detail::concerning(fitted, "tensor ", Quoted{tensor.name});

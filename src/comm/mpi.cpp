@@ -20,13 +20,11 @@ using Bytes = std::span<std::byte>;
 using detail::block_of;
 using detail::mpi_is_running;
 
-// The requests of one operation, and the arrays that MPI reads until they finish.
+// The requests of one operation, and the memory that MPI uses until they finish.
 struct Pending {
   std::vector<MPI_Request> requests;
-  std::vector<int> counts;
-  std::vector<int> offsets;
   std::vector<std::byte> scratch;
-  std::function<void(Bytes scratch)> then;  // once, when the requests have finished
+  std::function<void()> then;  // once, when the requests have finished
 
   MPI_Request* next() { return &requests.emplace_back(MPI_REQUEST_NULL); }
 
@@ -35,15 +33,11 @@ struct Pending {
       int finished = 0;
       KMUON_MPI(MPI_Testall, static_cast<int>(self->requests.size()), self->requests.data(),
                 &finished, MPI_STATUSES_IGNORE);
-      if (finished != 0 && self->then) std::exchange(self->then, nullptr)(self->scratch);
+      if (finished != 0 && self->then) std::exchange(self->then, nullptr)();
       return finished != 0;
     };
   }
 };
-
-// Whether at most half of the ranks have a block. A message between each pair of ranks would then
-// load those few, and a collective takes another way.
-bool has_few_blocks(Index blocks, int ranks) { return 2 * blocks <= ranks; }
 
 // Calls start(address, count of `width` bytes each) for each piece.
 template <class Start>
@@ -57,15 +51,6 @@ void in_pieces(Bytes bytes, Index width, const MpiOptions& options, const Start&
 
 MPI_Datatype mpi_type(NumberType type) {
   return std::array{MPI_INT32_T, MPI_INT64_T, MPI_FLOAT, MPI_DOUBLE}.at(static_cast<int>(type));
-}
-
-// Open MPI sums in place by a tree, which moves the whole log2(ranks) times and not twice.
-void start_all_reduce(Bytes terms, Numbers results, MPI_Op op, MPI_Comm comm,
-                      const MpiOptions& options, Pending& pending) {
-  in_pieces(results.bytes, results.width(), options, [&](std::byte* data, int count) {
-    KMUON_MPI(MPI_Iallreduce, terms.data() + (data - results.bytes.data()), data, count,
-              mpi_type(results.type), op, comm, pending.next());
-  });
 }
 
 // Sends go first. Over TCP, a rank that came late would otherwise let its peer's data start before
@@ -171,8 +156,12 @@ auto MpiTransport::duplicate(MPI_Comm comm, const MpiOptions& options) -> Owned 
 Poll MpiTransport::all_reduce(Numbers numbers, Combine combine) {
   const MPI_Op op = std::array{MPI_SUM, MPI_MIN, MPI_MAX}.at(static_cast<int>(combine));
   Pending pending;
+  // Open MPI sums in place by a tree, which moves the whole log2(ranks) times and not twice.
   pending.scratch.assign(numbers.bytes.begin(), numbers.bytes.end());
-  start_all_reduce(pending.scratch, numbers, op, *comm_, options_, pending);
+  in_pieces(numbers.bytes, numbers.width(), options_, [&](std::byte* data, int count) {
+    KMUON_MPI(MPI_Iallreduce, pending.scratch.data() + (data - numbers.bytes.data()), data, count,
+              mpi_type(numbers.type), op, *comm_, pending.next());
+  });
   return std::move(pending).poll();
 }
 
@@ -180,27 +169,17 @@ Poll MpiTransport::all_reduce(Numbers numbers, Combine combine) {
 Poll MpiTransport::reduce_scatter(Numbers whole, Index block, Bytes part) {
   Pending pending;
   if (whole.bytes.empty()) return std::move(pending).poll();
-  const Index own = std::ssize(block_of(whole.bytes, block, rank_));
-  if (has_few_blocks(detail::ceil_div(std::ssize(whole.bytes), block), size_)) {
-    pending.scratch.resize(whole.bytes.size());
-    start_all_reduce(whole.bytes, {pending.scratch, whole.type}, MPI_SUM, *comm_, options_,
-                     pending);
-    pending.then = [part, block, rank = rank_](Bytes sums) {
-      std::ranges::copy(block_of(sums, block, rank), part.begin());
-    };
-    return std::move(pending).poll();
-  }
-  pending.scratch.resize(own * (size_ - 1));
+  pending.scratch.resize(block * (size_ - 1));
   std::vector<Parcel> sends, receives;
   for (int distance = 1; distance < size_; ++distance) {
     const int to = (rank_ + distance) % size_, from = (rank_ + size_ - distance) % size_;
     sends.push_back({to, block_of(whole.bytes, block, to)});
-    receives.push_back({from, block_of(pending.scratch, own, distance - 1)});
+    receives.push_back({from, block_of(pending.scratch, block, distance - 1)});
   }
   start_messages(sends, receives, sum_tag, *comm_, options_, pending);
   pending.then = [whole, part, receives, options = options_,
-                  first = block_of(whole.bytes, block, rank_)](Bytes) {
-    if (!first.empty()) std::memmove(part.data(), first.data(), first.size());
+                  first = block_of(whole.bytes, block, rank_)] {
+    std::memmove(part.data(), first.data(), first.size());
     for (const Parcel& terms : receives) {
       in_pieces(terms.bytes, whole.width(), options, [&](std::byte* data, int count) {
         KMUON_MPI(MPI_Reduce_local, data, part.data() + (data - terms.bytes.data()), count,
@@ -221,27 +200,16 @@ Poll MpiTransport::broadcast(Bytes bytes, int root) {
 
 Poll MpiTransport::all_gather(Bytes whole, Index block) {
   if (whole.empty()) return Pending{}.poll();
-  if (std::ssize(whole) > options_.largest_message ||
-      has_few_blocks(detail::ceil_div(std::ssize(whole), block), size_)) {
+  if (std::ssize(whole) > options_.largest_message) {
     std::vector<Poll> polls;
     polls.reserve(size_);
-    for (int root = 0; root * block < std::ssize(whole); ++root)
+    for (int root = 0; root < size_; ++root)
       polls.push_back(broadcast(block_of(whole, block, root), root));
     return [polls] { return std::ranges::all_of(polls, &Poll::operator()); };
   }
   Pending pending;
-  if (std::ssize(whole) == block * size_) {
-    KMUON_MPI(MPI_Iallgather, MPI_IN_PLACE, 0, MPI_BYTE, whole.data(), static_cast<int>(block),
-              MPI_BYTE, *comm_, pending.next());
-    return std::move(pending).poll();
-  }
-  for (int r = 0; r < size_; ++r) {
-    const Bytes part = block_of(whole, block, r);
-    pending.counts.push_back(static_cast<int>(part.size()));
-    pending.offsets.push_back(static_cast<int>(part.data() - whole.data()));
-  }
-  KMUON_MPI(MPI_Iallgatherv, MPI_IN_PLACE, 0, MPI_BYTE, whole.data(), pending.counts.data(),
-            pending.offsets.data(), MPI_BYTE, *comm_, pending.next());
+  KMUON_MPI(MPI_Iallgather, MPI_IN_PLACE, 0, MPI_BYTE, whole.data(), static_cast<int>(block),
+            MPI_BYTE, *comm_, pending.next());
   return std::move(pending).poll();
 }
 

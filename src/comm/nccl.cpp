@@ -241,23 +241,11 @@ Poll NcclTransport::all_reduce(Numbers numbers, Combine combine) {
   });
 }
 
-// NCCL's own takes only equal blocks, as does its all-gather.
 Poll NcclTransport::reduce_scatter(Numbers whole, Index block, Bytes part) {
-  const std::array arguments{
-      Argument{whole.bytes, true, false},
-      Argument{part.first(block_of(whole.bytes, block, rank()).size()), false, true}};
-  const ncclDataType_t type = nccl_type(whole.type);
+  const std::array arguments{Argument{whole.bytes, true, false}, Argument{part, false, true}};
   return link_->start(arguments, [&](const auto& at) {
-    if (std::ssize(at[0]) == block * size()) {
-      KMUON_NCCL(ncclReduceScatter, at[0].data(), at[1].data(), block / whole.width(), type,
-                 ncclSum, link_->comm, link_->stream);
-      return;
-    }
-    for (int root = 0; root * block < std::ssize(at[0]); ++root) {
-      const Bytes terms = block_of(at[0], block, root);
-      KMUON_NCCL(ncclReduce, terms.data(), at[1].data(), terms.size() / whole.width(), type,
-                 ncclSum, root, link_->comm, link_->stream);
-    }
+    KMUON_NCCL(ncclReduceScatter, at[0].data(), at[1].data(), block / whole.width(),
+               nccl_type(whole.type), ncclSum, link_->comm, link_->stream);
   });
 }
 
@@ -271,16 +259,8 @@ Poll NcclTransport::broadcast(Bytes bytes, int root) {
 
 Poll NcclTransport::all_gather(Bytes whole, Index block) {
   return link_->start(std::array{Argument{whole, true, true}}, [&](const auto& at) {
-    if (std::ssize(whole) == block * size()) {
-      KMUON_NCCL(ncclAllGather, block_of(at[0], block, rank()).data(), at[0].data(), block,
-                 ncclInt8, link_->comm, link_->stream);
-      return;
-    }
-    for (int root = 0; root * block < std::ssize(whole); ++root) {
-      const Bytes part = block_of(at[0], block, root);
-      KMUON_NCCL(ncclBroadcast, part.data(), part.data(), part.size(), ncclInt8, root, link_->comm,
-                 link_->stream);
-    }
+    KMUON_NCCL(ncclAllGather, block_of(at[0], block, rank()).data(), at[0].data(), block, ncclInt8,
+               link_->comm, link_->stream);
   });
 }
 

@@ -84,7 +84,7 @@ bool better_swapped(const MatrixStack& stack, Index rows, Index columns) {
 
 }  // namespace
 
-void Cut::swap() {
+void Matricized::swap() {
   folding.swapped = !folding.swapped;
   for (Block& block : blocks) {
     std::swap(block.first_row, block.first_column);
@@ -93,7 +93,7 @@ void Cut::swap() {
   }
 }
 
-Cut cut(const Tensor& tensor, const MatrixForm& form) {
+Matricized matricize(const Tensor& tensor, const MatrixForm& form) {
   Folding folding = folding_of(tensor.shape, form);
   const auto [matrices, rows, columns] = sides_of(tensor.shape, folding);
   // With its outputs for rows, a complex matrix is also a real one of twice the inputs.
@@ -101,7 +101,7 @@ Cut cut(const Tensor& tensor, const MatrixForm& form) {
   folding.swapped =
       complex ? form.transposed : better_swapped(fold(tensor, folding), rows, columns);
 
-  Cut result{folding, matrices, {}};
+  Matricized result{folding, matrices, {}};
   const auto [outputs, inputs] =
       form.transposed ? std::pair(columns, rows) : std::pair(rows, columns);
   const bool outputs_are_rows = form.transposed == folding.swapped;

@@ -38,8 +38,8 @@ double Costs::travel_seconds(const MatrixPlacement& matrix, const Area& part, in
   const ShardedProblem& problem = problems_[matrix.problem];
   const ShardPlacement& sharding = problem.sharding;
   Index most = part.size();
-  if (most < matrix.area.size()) {  // a holder may then send more than a worker receives
-    const auto [first, end] = problem.holders(matrix.area);
+  if (most < matrix.area.size()) {  // one rank may then send more than any receives
+    const auto [first, end] = problem.shards_of(matrix.area);
     most = std::max(most, matrix.area.size() / (end - first) / sharding.replicas());
   }
   const auto there = static_cast<double>(most - problem.held(part, sharding.shard_of(rank)));
@@ -89,10 +89,10 @@ double Costs::seconds(const MatrixPlacement& matrix, Subset ranks, Index count) 
 }
 
 bool Costs::alike(const MatrixPlacement& a, const MatrixPlacement& b) const {
-  const auto kind = [&](const MatrixPlacement& matrix) {
-    return std::pair(problems_[matrix.problem].kind(), matrix.tall);
+  const auto key = [&](const MatrixPlacement& matrix) {
+    return std::pair(problems_[matrix.problem].batch_key(), matrix.tall);
   };
-  return kind(a) == kind(b);
+  return key(a) == key(b);
 }
 
 Index Costs::largest_batch(const MatrixPlacement& matrix) const {

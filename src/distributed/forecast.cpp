@@ -15,7 +15,7 @@ Index elements_at_hand(const ShardedProblem& problem, const MatrixPlacement& mat
   const ShardPlacement& sharding = problem.sharding;
   if (sharding.shards() == 1) return matrix.area.size();
   Index sum = 0;
-  const auto [first, end] = problem.holders(matrix.area);
+  const auto [first, end] = problem.shards_of(matrix.area);
   for (int rank = matrix.ranks.first; rank < matrix.ranks.end(); ++rank) {
     const int shard = sharding.shard_of(rank);
     if (shard >= first && shard < end) sum += problem.held(matrix.part(rank), shard);
@@ -46,11 +46,11 @@ void add_memory(Forecast& result, std::span<const ShardedProblem> problems,
     const Route route = make_route(problems, round, settings, rank);
     stage = std::max(stage, route.stage_bytes);
     there = std::max(there, route.there.wire_bytes);
-    for (const Transfer& leg : route.back) back = std::max(back, leg.wire_bytes);
+    for (const Transfer& exchange : route.back) back = std::max(back, exchange.wire_bytes);
     const Index count = round.shared_by(rank) != nullptr ? std::ssize(route.entries) : 1;
-    for (const MatrixFunction& kind :
-         make_local_plan(problems, round, route.entries, settings, rank).kinds)
-      result.workspace_bytes = std::max(result.workspace_bytes, kind.matrix_bytes(count));
+    for (const MatrixFunction& function :
+         make_local_plan(problems, round, route.entries, settings, rank).functions)
+      result.workspace_bytes = std::max(result.workspace_bytes, function.matrix_bytes(count));
   }
   result.buffer_bytes = stage + there + back;
 }
@@ -83,7 +83,8 @@ Forecast forecast(std::span<const ShardedProblem> problems, const DistributedPla
         result.shard_bytes += (matrix.area.size() - at_hand) * size_of(problem.carried);
       result.one_rank_seconds += matrix.flops / rate;
     }
-    if (result.shard_bytes > bytes_before) result.exchanges += round.legs + (fetches ? 1 : 0);
+    if (result.shard_bytes > bytes_before)
+      result.exchanges += round.exchanges_back + (fetches ? 1 : 0);
     const MatrixPlacement* const shared = round.shared_by(0);
     if (shared == nullptr) continue;
     const Index count = batch_size(round, *shared);
@@ -118,7 +119,7 @@ Sent sent_by(int rank, std::span<const ShardedProblem> problems, const Distribut
   for (const Round& round : plan.rounds) {
     const Route route = make_route(problems, round, settings, rank);
     add(route.there.sends, 1);
-    for (const Transfer& leg : route.back) add(leg.sends, 1);
+    for (const Transfer& exchange : route.back) add(exchange.sends, 1);
     const MatrixPlacement* const shared = round.shared_by(rank);
     if (shared == nullptr) continue;
     for (const Collective& one : costs.collectives(*shared, batch_size(round, *shared))) {

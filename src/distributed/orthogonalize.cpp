@@ -19,7 +19,7 @@ ShardedCall::ShardedCall(const Communicator& comm, std::span<const ShardedTensor
                          const NewtonSchulz& options, const Distribution& distribution,
                          Processor processor)
     : processor_(processor), mesh_(Mesh::of_world(comm.size())) {
-  std::vector<Cut> cuts;
+  std::vector<Matricized> matricized;
   std::vector<std::pair<Tensor, Tensor>> wholes;
   agree(comm, [&] {
     validate(options, processor);
@@ -36,7 +36,7 @@ ShardedCall::ShardedCall(const Communicator& comm, std::span<const ShardedTensor
       require(coincides(input, output) || !overlaps(input, output),
               "the output overlaps the input without being the very same view");
       wholes.emplace_back(window.whole(input), window.whole(output));
-      cuts.push_back(cut(window.model(input), tensor.form));
+      matricized.push_back(matricize(window.model(input), tensor.form));
       if (is_complex(input.type)) choose(options, 0, 0, processor, true);  // which may refuse them
       const FingerprintOf about{fingerprint, concat("tensor ", Quoted{tensor.name})};
       about.add(tensor.partition, input.type, tensor.form);
@@ -44,13 +44,14 @@ ShardedCall::ShardedCall(const Communicator& comm, std::span<const ShardedTensor
     }
     return fingerprint;
   });
-  orient_as_rank_0(comm, cuts, std::identity{});
+  orient_as_rank_0(comm, matricized, std::identity{});
 
   auto work = polar_alone(options);
   for (std::size_t t = 0; t < tensors.size(); ++t) {
     const auto& [input, output] = wholes[t];
     add_problems(problems, {spread_of(tensors[t].partition, comm.size()), mesh_.get()}, input.shape,
-                 cuts[t], input.type, [&](const Block& block) { return work_for(work, block); });
+                 matricized[t], input.type,
+                 [&](const Block& block) { return work_for(work, block); });
     for (ShardedProblem& problem : std::span(problems).subspan(first_problem_.back())) {
       problem.carried = wider(input.type, output.type);
       slots.push_back(CopyUpdate::slot(problem.block, fold(input, problem.folding),

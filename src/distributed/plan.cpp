@@ -37,7 +37,7 @@ class Planner {
     assign_owners(owned);
     fill_rounds(owned);
     for (Round& round : shared) add_shared(std::move(round));
-    for (Round& round : plan_.rounds) divide_into_legs(round);
+    for (Round& round : plan_.rounds) divide_results(round);
     return std::move(plan_);
   }
 
@@ -67,12 +67,12 @@ class Planner {
   // The rank with the most of a matrix that lies on only some ranks.
   [[nodiscard]] std::optional<int> home_of(const MatrixPlacement& matrix) const {
     const ShardedProblem& problem = problems_[matrix.problem];
-    const auto [first, end] = problem.holders(matrix.area);
+    const auto [first, end] = problem.shards_of(matrix.area);
     if (problem.sharding.replicas() > 1) return std::nullopt;
     const auto held = [&](int shard) { return problem.held(matrix.area, shard); };
     const int shard = std::ranges::max({first, (first + end) / 2, end - 1}, {}, held);
     const bool stands_out = end - first < world_ || 4 * held(shard) >= 3 * matrix.area.size();
-    return stands_out ? std::optional(problem.sharding.holder(shard, 0)) : std::nullopt;
+    return stands_out ? std::optional(problem.sharding.rank_with(shard, 0)) : std::nullopt;
   }
 
   [[nodiscard]] double seconds_on(int rank, const MatrixPlacement& matrix) const {
@@ -136,11 +136,11 @@ class Planner {
     for (const auto& [start, matrix] : starts) {
       const Index bytes = collected_bytes(*matrix);
       const ShardedProblem& problem = problems_[matrix->problem];
-      const ShardRange holders = problem.holders(matrix->area);
-      // What lies evenly on all ranks costs a holder no more than it costs the owners.
-      const int givers = holders.end - holders.first;
+      const ShardRange shards = problem.shards_of(matrix->area);
+      // What lies evenly on all ranks costs no more to send than to receive.
+      const int givers = shards.end - shards.first;
       const auto giving =
-          std::span(given).subspan(holders.first, givers < problem.sharding.shards() ? givers : 0);
+          std::span(given).subspan(shards.first, givers < problem.sharding.shards() ? givers : 0);
       const Index gift = bytes / givers;
       const bool full =
           bytes > 0 && (collected[matrix->ranks.first] + bytes > largest ||
@@ -172,7 +172,7 @@ class Planner {
   }
 
   // A replica gets results from every owner, which is more than a bucket holds.
-  void divide_into_legs(Round& round) const {
+  void divide_results(Round& round) const {
     Index received = 0;
     for (MatrixPlacement& matrix : round.matrices) {
       const ShardedProblem& problem = problems_[matrix.problem];
@@ -180,12 +180,12 @@ class Planner {
         const Index bytes =
             matrix.area.size() * size_of(problem.carried) / problem.sharding.shards();
         if (received > 0 && received + bytes > bucket_bytes_) {
-          ++round.legs;
+          ++round.exchanges_back;
           received = 0;
         }
         received += bytes;
       }
-      matrix.leg = round.legs - 1;
+      matrix.exchange = round.exchanges_back - 1;
     }
   }
 

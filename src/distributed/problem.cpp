@@ -194,7 +194,7 @@ Index ShardedProblem::held(const Area& area, int shard) const {
   return sum;
 }
 
-ShardRange ShardedProblem::holders(const Area& area) const {
+ShardRange ShardedProblem::shards_of(const Area& area) const {
   if (area.size() == 0) return {0, 0};
   Box box = all_of(shape);
   for (const Side& side : sides_of(*this, area)) side.narrow(box);

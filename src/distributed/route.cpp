@@ -8,7 +8,7 @@
 namespace kmuon::detail {
 namespace {
 
-// All patches that go between a worker and the holders of one shard, in one message. Sender and
+// All patches that go between a worker and the ranks with one shard, in one message. Sender and
 // receiver list the same patches, and two ranks' bundles, in the same order.
 struct Bundle {
   ShardPlacement sharding{};
@@ -29,7 +29,8 @@ class Router {
     for (const MatrixPlacement& matrix : round.matrices) stages.push_back(take_part(matrix));
     route_.there = there(bundle(round.matrices, stages, true));
     for (std::size_t first = 0, end = 0; first < round.matrices.size(); first = end) {
-      while (end < round.matrices.size() && round.matrices[end].leg == round.matrices[first].leg)
+      while (end < round.matrices.size() &&
+             round.matrices[end].exchange == round.matrices[first].exchange)
         ++end;
       route_.back.push_back(back(bundle(std::span(round.matrices).subspan(first, end - first),
                                         std::span(stages).subspan(first), false)));
@@ -39,8 +40,8 @@ class Router {
 
  private:
   struct Sides {
-    Bundles as_worker;  // by shard
-    Bundles as_holder;  // by worker
+    Bundles as_worker;   // by shard
+    Bundles with_shard;  // by worker
   };
 
   static Index staged_bytes(const ShardedProblem& problem, const Area& area) {
@@ -93,14 +94,14 @@ class Router {
       const MatrixPlacement& matrix = matrices[i];
       const ShardedProblem& problem = problems_[matrix.problem];
       if (stages[i]) {
-        const auto [first, end] = problem.holders(matrix.part(me_));
+        const auto [first, end] = problem.shards_of(matrix.part(me_));
         for (int shard = first; shard < end; ++shard)
           add(sides.as_worker, shard, matrix, me_, shard, *stages[i], is_gather);
       }
       const int shard = problem.sharding.shard_of(me_);
       if (!has_strangers(matrix, shard)) continue;
       for (int worker = matrix.ranks.first; worker < matrix.ranks.end(); ++worker) {
-        if (worker != me_) add(sides.as_holder, worker, matrix, worker, shard, {}, is_gather);
+        if (worker != me_) add(sides.with_shard, worker, matrix, worker, shard, {}, is_gather);
       }
     }
     return sides;
@@ -135,15 +136,16 @@ class Router {
 
   [[nodiscard]] Transfer there(Sides sides) const {
     Transfer transfer;
-    for (auto& [key, bundle] : sides.as_holder) {
+    for (auto& [key, bundle] : sides.with_shard) {
       if (!supplies(bundle.sharding, std::get<2>(key))) continue;
       transfer.sends.push_back(put_on_wire(transfer, bundle, std::get<2>(key)));
       append(transfer.before, bundle, End::tensor, End::wire);
     }
     for (auto& [key, bundle] : sides.as_worker) {
-      const int holder = bundle.sharding.holder(std::get<2>(key), bundle.sharding.replica_of(me_));
-      if (holder != me_) transfer.receives.push_back(put_on_wire(transfer, bundle, holder));
-      append(transfer.after, bundle, holder == me_ ? End::tensor : End::wire, End::stage);
+      const int source =
+          bundle.sharding.rank_with(std::get<2>(key), bundle.sharding.replica_of(me_));
+      if (source != me_) transfer.receives.push_back(put_on_wire(transfer, bundle, source));
+      append(transfer.after, bundle, source == me_ ? End::tensor : End::wire, End::stage);
     }
     return transfer;
   }
@@ -159,13 +161,13 @@ class Router {
       Message message = put_on_wire(transfer, bundle, me_);
       append(transfer.before, bundle, End::stage, End::wire);
       for (int replica = 0; replica < sharding.replicas(); ++replica) {
-        message.peer = sharding.holder(std::get<2>(key), replica);
+        message.peer = sharding.rank_with(std::get<2>(key), replica);
         if (message.peer != me_) transfer.sends.push_back(message);
         // From the wire, so that a narrow one rounds this replica as it does the others.
         if (message.peer == me_) append(transfer.after, bundle, End::wire, End::tensor);
       }
     }
-    for (auto& [key, bundle] : sides.as_holder) {
+    for (auto& [key, bundle] : sides.with_shard) {
       transfer.receives.push_back(put_on_wire(transfer, bundle, std::get<2>(key)));
       append(transfer.after, bundle, End::wire, End::tensor);
       if (!supplies(bundle.sharding, std::get<2>(key)))

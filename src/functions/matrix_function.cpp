@@ -35,7 +35,7 @@ MatrixFunction::MatrixFunction(const Problem& whole, const std::optional<Slice>&
 }
 
 Buffers MatrixFunction::take_buffers(Arena& arena, Index count,
-                                     const std::optional<Slab>& input) const {
+                                     const std::optional<BatchBuffer>& input) const {
   const bool interleaves = count > 1 && count <= lanes;
   const Index multiple = interleaves || !polar_ ? 1 : polar_->side_multiple;
   const Index rows = round_up(slice.rows, multiple), columns = round_up(slice.columns, multiple);
@@ -44,8 +44,8 @@ Buffers MatrixFunction::take_buffers(Arena& arena, Index count,
             {slice.rows, slice.columns},
             {interleaves ? lanes : count, row_multiple_, interleaves}};
 
-  // Y may be written as the input is read, and a GPU's deflation may have to start again.
-  const bool keeps_input = input || (polar_ && (polar_->has_lost || polar_->batch_bound > 0));
+  // Y may be written as the input is read, and deflation in 16 bits may have to start again.
+  const bool keeps_input = input || (polar_ && (polar_->has_lost || polar_->widest_bound > 0));
   b.x = arena.take(b.layout, stored_, rows, columns);
   b.y = arena.take(b.layout, stored_, rows, columns, keeps_input ? stored_ : loaded);
   if (keeps_input) {
@@ -67,8 +67,8 @@ Buffers MatrixFunction::take_buffers(Arena& arena, Index count,
   return b;
 }
 
-std::vector<Slab> MatrixFunction::take_state(Arena& arena, Index count) const {
-  std::vector<Slab> all;
+std::vector<BatchBuffer> MatrixFunction::take_state(Arena& arena, Index count) const {
+  std::vector<BatchBuffer> all;
   if (!problem.has_function()) return all;
   for (const auto& [name, extents, replicated] : problem.work->state)
     all.push_back(
@@ -76,7 +76,7 @@ std::vector<Slab> MatrixFunction::take_state(Arena& arena, Index count) const {
   return all;
 }
 
-Slab MatrixFunction::take_matrices(Arena& arena, Index count) const {
+BatchBuffer MatrixFunction::take_matrices(Arena& arena, Index count) const {
   return arena.take({count, row_multiple_}, storage_type(precision_, problem.block.is_complex),
                     slice.rows, slice.columns);
 }
@@ -85,8 +85,9 @@ Index MatrixFunction::matrix_bytes(Index count) const {
   Rehearsal rehearsal;
   Arena arena(rehearsal);
   const Buffers buffers = take_buffers(arena, count);
-  const std::vector<Slab> state = take_state(arena, count);
-  const Slab weight = problem.work->reads_weight ? take_matrices(arena, count) : Slab{};
+  const std::vector<BatchBuffer> state = take_state(arena, count);
+  const BatchBuffer weight =
+      problem.work->reads_weight ? take_matrices(arena, count) : BatchBuffer{};
   const std::vector<Index> numbers(count);
   (*this)(
       make_engine<float>(DefaultHostExecutor(), EngineKind::portable, Precision::fp32, arena),

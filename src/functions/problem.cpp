@@ -13,8 +13,7 @@ MatrixWork variant_work(const Variant& variant, Index outputs, Index inputs) {
   require(!work.reads_weight, "the variant ", name, " reads a weight, which only a rule has");
   require(!work.polar || !is_function(*work.polar), "the work of the variant ", name,
           " has another function as its variant; call polar() from its function instead");
-  for (const auto [rows, cols] : work.scratch) std::ignore = Shape{rows, cols};
-  for (const MatrixState& own : work.state) std::ignore = Shape{own.extents.rows, own.extents.cols};
+  require_valid_extents(work);
   return work;
 }
 

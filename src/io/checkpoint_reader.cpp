@@ -99,10 +99,10 @@ const RankFileReader& CheckpointReader::file_of(int rank) {
       ->second;
 }
 
-RankFileReader::Piece CheckpointReader::open_piece(int rank, std::size_t tensor,
-                                                   const std::string& key, Index size) {
+RankFileReader::ShardReader CheckpointReader::open_shard(int rank, std::size_t tensor,
+                                                         const std::string& key, Index size) {
   const RankFileReader& file = file_of(rank);
-  return opening([&] { return RankFileReader::Piece(file, tensor, key, size); });
+  return opening([&] { return RankFileReader::ShardReader(file, tensor, key, size); });
 }
 
 void CheckpointReader::read(std::size_t tensor, const Spread& spread, int shard,
@@ -112,7 +112,7 @@ void CheckpointReader::read(std::size_t tensor, const Spread& spread, int shard,
   const Spread& stored = storing.spread;
   const Holds wanted(spread, shard);
   const Index size = spread.lines * spread.line;
-  const StoredTensor one = tensors_[tensor].piece({});
+  const StoredTensor one = tensors_[tensor].shard({});
   const Index element = one.bytes();
 
   // The stretch of a stored line that the wanted elements may touch.
@@ -121,13 +121,13 @@ void CheckpointReader::read(std::size_t tensor, const Spread& spread, int shard,
   if (stored.line > spread.line) last += size - spread.line;
   if (stored.line < spread.line) std::tie(first, last) = std::pair(0, stored.line - 1);
   for (int source = stored.shard_at(first); source <= stored.shard_at(last); ++source) {
-    std::optional<RankFileReader::Piece> piece;
+    std::optional<RankFileReader::ShardReader> reader;
     for_common_runs(Holds(stored, source), wanted, size, [&](Index from, Index to, Index count) {
-      if (!piece) {
-        piece = open_piece(storing.rank_of(source), tensor, one.name,
-                           stored.lines * stored.length(source) * element);
+      if (!reader) {
+        reader = open_shard(storing.rank_of(source), tensor, one.name,
+                            stored.lines * stored.length(source) * element);
       }
-      piece->read(from * element, bytes.subspan(to * element, count * element));
+      reader->read(from * element, bytes.subspan(to * element, count * element));
     });
   }
 }
@@ -139,7 +139,7 @@ std::vector<std::byte> CheckpointReader::read_whole(std::size_t tensor) {
     read(tensor, spread_of(Partition::replicated(tensors_[tensor].partition().shape()), 1), 0,
          bytes);
   } else if (!bytes.empty()) {  // its elements may be smaller than a byte
-    open_piece(0, tensor, whole.name, std::ssize(bytes)).read(0, bytes);
+    open_shard(0, tensor, whole.name, std::ssize(bytes)).read(0, bytes);
   }
   return bytes;
 }

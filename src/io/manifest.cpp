@@ -45,12 +45,12 @@ json parameter_json(const SavedParameter& saved) {
               {"dtype", saved.dtype->name},
               {"shape", std::vector(shape.begin(), shape.end())}};
   if (saved.is_constant()) return fields;
-  json buffers = json::object(), shapes = json::object(), holders = json::object();
+  json buffers = json::object(), shapes = json::object(), owners = json::object();
   if (saved.has_weight) buffers["weight"] = saved.dtype->name;
   for (const auto& [name, buffer] : saved.state.buffers) {
     buffers[name] = dtype_of(part_type(saved.state.type)).name;
     if (buffer.shape) shapes[name] = std::vector(buffer.shape->begin(), buffer.shape->end());
-    if (buffer.holder) holders[name] = *buffer.holder;
+    if (buffer.owner) owners[name] = *buffer.owner;
   }
   fields.update({{"group", saved.group},
                  {"complex", saved.complex},
@@ -66,7 +66,7 @@ json parameter_json(const SavedParameter& saved) {
                  {"clock", saved.clock},
                  {"buffers", buffers},
                  {"shapes", shapes},
-                 {"holders", holders}});
+                 {"holders", owners}});
   return fields;
 }
 
@@ -117,11 +117,11 @@ void parse_additions(const Field& field, SavedParameter& saved, int world) {
             " is of no state that it has");
     buffers[name].shape = Shape(shape.as<std::vector<Index>>());
   }
-  for (const auto& [name, holder] : field["holders"].members()) {
-    require(buffers.contains(name) && buffers[name].shape, Quoted{holder.path},
+  for (const auto& [name, owner] : field["holders"].members()) {
+    require(buffers.contains(name) && buffers[name].shape, Quoted{owner.path},
             " is of no state with a shape of its own");
-    holder.expect(holder.as<int>() < world, "a rank below ", world);
-    buffers[name].holder = holder.as<int>();
+    owner.expect(owner.as<int>() < world, "a rank below ", world);
+    buffers[name].owner = owner.as<int>();
   }
 }
 

@@ -24,11 +24,11 @@ std::span<const std::byte> bytes_of(const std::string& text) {
   return std::as_bytes(std::span(text));
 }
 
-std::optional<StoredTensor> piece_in(const Manifest& manifest, const SavedTensor& tensor,
+std::optional<StoredTensor> shard_in(const Manifest& manifest, const SavedTensor& tensor,
                                      int rank) {
   const std::optional<Shard> shard = Storing(manifest, tensor).shard_in(rank);
   if (!shard) return std::nullopt;
-  return tensor.piece(shard->shape);
+  return tensor.shard(shard->shape);
 }
 
 }  // namespace
@@ -41,12 +41,12 @@ std::vector<SavedTensor> saved_tensors(const Manifest& manifest) {
       tensors.push_back({&saved, buffer, layout});
   }
   std::ranges::stable_sort(tensors, std::greater{},
-                           [](const SavedTensor& t) { return t.piece({}).dtype->bits; });
+                           [](const SavedTensor& t) { return t.shard({}).dtype->bits; });
   return tensors;
 }
 
 Storing::Storing(const Manifest& manifest, const SavedTensor& tensor)
-    : listed(tensor.layout.holder ? std::vector{*tensor.layout.holder} : tensor.parameter->ranks),
+    : listed(tensor.layout.owner ? std::vector{*tensor.layout.owner} : tensor.parameter->ranks),
       partition(tensor.partition()),
       ranks(listed.empty() ? manifest.world : static_cast<int>(listed.size())),
       spread(spread_of(partition, ranks)) {}
@@ -93,25 +93,25 @@ std::string RankFileWriter::header() const {
   Header header{{}, Metadata{{"save_id", manifest_->save_id}, {"rank", std::to_string(rank_)}}};
   std::size_t block = 0;
   for (const SavedTensor& tensor : saved_tensors(*manifest_)) {
-    const std::optional<StoredTensor> piece = piece_in(*manifest_, tensor, rank_);
-    if (!piece) continue;
-    std::string& digits = (*header.metadata)["xxh3/" + piece->name];
-    for (Index first = 0; first < piece->bytes(); first += checksum_block, ++block)
+    const std::optional<StoredTensor> shard = shard_in(*manifest_, tensor, rank_);
+    if (!shard) continue;
+    std::string& digits = (*header.metadata)["xxh3/" + shard->name];
+    for (Index first = 0; first < shard->bytes(); first += checksum_block, ++block)
       digits += hexadecimal(block < checksums_.size() ? checksums_[block] : 0);
-    header.tensors.push_back(*piece);
+    header.tensors.push_back(*shard);
   }
   return header_bytes(header);
 }
 
-void RankFileWriter::append(std::span<const std::byte> piece) {
+void RankFileWriter::append(std::span<const std::byte> shard) {
   Descriptor file = Descriptor::open(path_);
-  for (Index first = 0; first < std::ssize(piece); first += checksum_block) {
-    const auto block = piece.subspan(first, std::min(checksum_block, std::ssize(piece) - first));
+  for (Index first = 0; first < std::ssize(shard); first += checksum_block) {
+    const auto block = shard.subspan(first, std::min(checksum_block, std::ssize(shard) - first));
     checksums_.push_back(checksum_of(block));
     file.write(end_ + first, block);
   }
   file.close();
-  end_ += std::ssize(piece);
+  end_ += std::ssize(shard);
 }
 
 void RankFileWriter::finish() {
@@ -143,7 +143,7 @@ RankFileReader::RankFileReader(const std::filesystem::path& folder, const Manife
   std::unordered_map<std::string_view, const StoredTensor*> unclaimed;
   for (const StoredTensor& stored : reader.header().tensors) unclaimed[stored.name] = &stored;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    const std::optional<StoredTensor> expected = piece_in(manifest, tensors[i], rank);
+    const std::optional<StoredTensor> expected = shard_in(manifest, tensors[i], rank);
     if (!expected) continue;
     const Quoted key{expected->name};
     const auto found = unclaimed.extract(expected->name);
@@ -171,15 +171,15 @@ RankFileReader::RankFileReader(const std::filesystem::path& folder, const Manife
                 ", which the manifest does not list");
 }
 
-RankFileReader::Piece::Piece(const RankFileReader& file, std::size_t tensor, std::string key,
-                             Index size)
+RankFileReader::ShardReader::ShardReader(const RankFileReader& file, std::size_t tensor,
+                                         std::string key, Index size)
     : file_(file.path_), key_(std::move(key)), size_(size) {
   const Extent& extent = *std::ranges::lower_bound(file.extents_, tensor, {}, &Extent::tensor);
   offset_ = extent.offset;
   checksums_ = file.checksums_.data() + extent.first_block;
 }
 
-void RankFileReader::Piece::read(Index first, std::span<std::byte> bytes) {
+void RankFileReader::ShardReader::read(Index first, std::span<std::byte> bytes) {
   while (!bytes.empty()) {
     const Index number = first / checksum_block;
     const Index length = std::min(checksum_block, size_ - number * checksum_block);
@@ -197,7 +197,7 @@ void RankFileReader::Piece::read(Index first, std::span<std::byte> bytes) {
   }
 }
 
-void RankFileReader::Piece::read_block(Index number, std::span<std::byte> bytes) const {
+void RankFileReader::ShardReader::read_block(Index number, std::span<std::byte> bytes) const {
   file_.read(offset_ + number * checksum_block, bytes);
   file_.expect(checksum_of(bytes) == checksums_[number], Quoted{key_},
                " is damaged: its checksum is wrong in block ", number);

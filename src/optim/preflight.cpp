@@ -11,8 +11,8 @@ namespace {
 // Two layouts sum the same gradient in two orders.
 constexpr double replica_tolerance = 1e-9;
 
-std::string parameter_named(const Record& record) {
-  return concat("parameter ", Quoted{record.name});
+std::string parameter_named(const ParameterInfo& param) {
+  return concat("parameter ", Quoted{param.name});
 }
 
 void add_settings(Fingerprint& fingerprint, const Registry& registry, const Controls& controls) {
@@ -36,31 +36,31 @@ void add_settings(Fingerprint& fingerprint, const Registry& registry, const Cont
   }
 }
 
-void add_parameter(Fingerprint& fingerprint, const Record& record, std::size_t number) {
-  FingerprintOf{fingerprint, concat("parameter ", number)}.add("name", Quoted{record.name});
-  const FingerprintOf parameter{fingerprint, parameter_named(record)};
-  parameter.add("group", record.group);
-  parameter.add(record.window.partition, record.weight.tensor.type, record.form);
+void add_parameter(Fingerprint& fingerprint, const ParameterInfo& param, std::size_t number) {
+  FingerprintOf{fingerprint, concat("parameter ", number)}.add("name", Quoted{param.name});
+  const FingerprintOf parameter{fingerprint, parameter_named(param)};
+  parameter.add("group", param.group);
+  parameter.add(param.window.partition, param.weight.tensor.type, param.form);
 }
 
-std::string_view gradient_type(const Record& record) {
-  return record.gradient ? name_of(record.gradient->tensor.type) : "absent";
+std::string_view gradient_type(const ParameterInfo& param) {
+  return param.gradient ? name_of(param.gradient->tensor.type) : "absent";
 }
 
 // An fp32 update cannot hold what a loss scale below 1 would make of these.
-bool overflows(const Record& record, const SumOfSquares& squares, double scale) {
-  const double largest = is_wide(record.weight.tensor.type) ? DBL_MAX : FLT_MAX;
+bool overflows(const ParameterInfo& param, const SumOfSquares& squares, double scale) {
+  const double largest = is_wide(param.weight.tensor.type) ? DBL_MAX : FLT_MAX;
   return !squares.finite() || (scale < 1 && squares.norm() > scale * largest);
 }
 
 void add_gradients(RankSummary& summary, const Registry& registry,
                    std::span<const SumOfSquares> squares, double scale, int rank) {
   for (Index i = 0; i < std::ssize(squares); ++i) {
-    const Record& record = registry.records[i];
-    const ShardPlacement& sharding = record.sharding;
+    const ParameterInfo& param = registry.params[i];
+    const ShardPlacement& sharding = param.sharding;
     const bool first = sharding.replica_of(rank) == 0;
     if (first) summary.squares += squares[i];
-    if (overflows(record, squares[i], scale)) summary.first_bad = std::min(summary.first_bad, i);
+    if (overflows(param, squares[i], scale)) summary.first_bad = std::min(summary.first_bad, i);
     if (sharding.replicas() == 1) continue;
     const std::array mark{i, Index{sharding.shard_of(rank)}, std::bit_cast<Index>(squares[i].sum)};
     const std::uint64_t hash = digest({reinterpret_cast<const char*>(mark.data()), sizeof mark});
@@ -77,14 +77,14 @@ void compare_replicas(const Communicator& comm, const Registry& registry,
     channel_of(comm).all_gather(all, count * Index{sizeof(double)});
   });
   for (Index i = 0; i < count; ++i) {
-    const ShardPlacement& sharding = registry.records[i].sharding;
+    const ShardPlacement& sharding = registry.params[i].sharding;
     for (int rank = 0; rank < comm.size(); ++rank) {
-      const int first = sharding.holder(sharding.shard_of(rank), 0);
+      const int first = sharding.rank_with(sharding.shard_of(rank), 0);
       const double expected = norms[first * count + i];
       const double found = norms[rank * count + i];
       if (found == expected || std::abs(found - expected) <= replica_tolerance * expected) continue;
       throw Shared<InvalidArgument>(
-          concat("ranks hold replicas of ", parameter_named(registry.records[i]),
+          concat("ranks hold replicas of ", parameter_named(registry.params[i]),
                  ", but its gradient has norm ", expected, " on rank ", first, " and ", found,
                  " on rank ", rank,
                  "; average the gradients before the step. In C++, call "
@@ -93,12 +93,12 @@ void compare_replicas(const Communicator& comm, const Registry& registry,
   }
 }
 
-std::string reason_to_skip(const Record& record, int rank, int world, double scale) {
+std::string reason_to_skip(const ParameterInfo& param, int rank, int world, double scale) {
   const bool narrowed =
-      is_wide(record.callers_gradient()->tensor.type) && !is_wide(record.weight.tensor.type);
-  return concat("the gradient of ", Quoted{record.name}, " has a NaN or an infinity",
+      is_wide(param.callers_gradient()->tensor.type) && !is_wide(param.weight.tensor.type);
+  return concat("the gradient of ", Quoted{param.name}, " has a NaN or an infinity",
                 narrowed || scale < 1 ? ", or a value too large for fp32" : "",
-                world > 1 && !record.replica ? concat(", on rank ", rank) : "");
+                world > 1 && !param.replica ? concat(", on rank ", rank) : "");
 }
 
 // min(1, limit / (norm + 1e-6)) over the scale, in the sum's units, where the norm cannot overflow.
@@ -113,8 +113,8 @@ std::vector<Index> still_waiting(const Communicator& comm, const Registry& regis
                                  std::span<const SumOfSquares> squares) {
   std::vector<Index> waiting;
   for (Index i = 0; i < std::ssize(squares); ++i) {
-    const Record& record = registry.records[i];
-    if (record.clock == 0 && record.gradient && registry.groups[record.group]->waits_for_gradient)
+    const ParameterInfo& param = registry.params[i];
+    if (param.clock == 0 && param.gradient && registry.groups[param.group]->waits_for_gradient)
       waiting.push_back(i);
   }
   if (waiting.empty()) return waiting;
@@ -128,23 +128,23 @@ std::vector<Index> still_waiting(const Communicator& comm, const Registry& regis
 Fingerprint fingerprint_of(const Registry& registry, const Controls& controls) {
   Fingerprint fingerprint;
   add_settings(fingerprint, registry, controls);
-  const std::size_t count = registry.records.size();
-  for (std::size_t i = 0; i < count; ++i) add_parameter(fingerprint, registry.records[i], i);
+  const std::size_t count = registry.params.size();
+  for (std::size_t i = 0; i < count; ++i) add_parameter(fingerprint, registry.params[i], i);
   FingerprintOf{fingerprint, concat("parameter ", count)}.add("name", "none");
-  for (const Record& record : registry.records)
-    FingerprintOf{fingerprint, parameter_named(record)}.add("clock", record.clock);
+  for (const ParameterInfo& param : registry.params)
+    FingerprintOf{fingerprint, parameter_named(param)}.add("clock", param.clock);
   return fingerprint;
 }
 
 std::uint64_t Preflight::fingerprint(const Registry& registry, const Controls& controls) {
-  for (; digested_ < registry.records.size(); ++digested_) {
+  for (; digested_ < registry.params.size(); ++digested_) {
     Fingerprint fingerprint{{"those before", std::to_string(parameters_)}};
-    add_parameter(fingerprint, registry.records[digested_], digested_);
+    add_parameter(fingerprint, registry.params[digested_], digested_);
     parameters_ = digest(fingerprint);
   }
   Fingerprint fingerprint{{"gradients and clocks", ""}};
-  for (const Record& record : registry.records)
-    fingerprint[0].value.append(gradient_type(record)).append(',' + std::to_string(record.clock));
+  for (const ParameterInfo& param : registry.params)
+    fingerprint[0].value.append(gradient_type(param)).append(',' + std::to_string(param.clock));
   add_settings(fingerprint, registry, controls);
   return digest(fingerprint) ^ parameters_;
 }
@@ -157,8 +157,8 @@ std::vector<RankSummary> Preflight::meet(const Communicator& comm, const Registr
   const auto in_words = [&] {
     Fingerprint fingerprint{{"the kind of gradients that the step takes", gradients}};
     std::ranges::copy(fingerprint_of(registry, controls), std::back_inserter(fingerprint));
-    for (const Record& record : registry.records)
-      FingerprintOf{fingerprint, parameter_named(record)}.add("gradient", gradient_type(record));
+    for (const ParameterInfo& param : registry.params)
+      FingerprintOf{fingerprint, parameter_named(param)}.add("gradient", gradient_type(param));
     return fingerprint;
   };
   return agree_and_tell(comm, preparation,
@@ -194,7 +194,7 @@ Decision Preflight::decide(const Communicator& comm, const Registry& registry,
   if (bad->first_bad < std::ssize(squares)) {
     decision.report.skipped = true;
     decision.report.reason = reason_to_skip(
-        registry.records[bad->first_bad], static_cast<int>(bad - all.begin()), comm.size(), scale);
+        registry.params[bad->first_bad], static_cast<int>(bad - all.begin()), comm.size(), scale);
     return decision;
   }
   if (total.replica_check != 0) compare_replicas(comm, registry, squares);
@@ -207,7 +207,7 @@ std::vector<double> global_norms(const Communicator& comm, const Registry& regis
                                  std::span<const SumOfSquares> squares) {
   std::vector<SquaresByUnit> sums(squares.size());
   for (std::size_t i = 0; i < squares.size(); ++i) {
-    const ShardPlacement& sharding = registry.records[i % registry.records.size()].sharding;
+    const ShardPlacement& sharding = registry.params[i % registry.params.size()].sharding;
     if (sharding.replica_of(comm.rank()) == 0) sums[i] = SquaresByUnit::of(squares[i]);
   }
   sums = communicated(std::move(sums), [&](const Region& all) {

@@ -34,16 +34,18 @@ void require_apart(std::span<const FlatEntry> entries) {
 
 }  // namespace
 
-Record Record::owned(const Partition& partition, Borrowed shard, Borrowed mean) const {
-  Record record = *this;
-  record.window = {partition, window.place};
-  record.sharding.spread = spread_of(partition, window.place.world);
-  record.order = memory_order(shard.tensor);
-  if (!cut.blocks.empty()) record.cut = detail::cut(record.window.model(shard.tensor), form);
-  record.weight = std::move(shard);
-  if (gradient) record.gradient = mean;
-  record.replica = {weight, gradient, std::move(mean)};
-  return record;
+ParameterInfo ParameterInfo::owned(const Partition& partition, Borrowed shard,
+                                   Borrowed mean) const {
+  ParameterInfo param = *this;
+  param.window = {partition, window.place};
+  param.sharding.spread = spread_of(partition, window.place.world);
+  param.order = memory_order(shard.tensor);
+  if (!matricized.blocks.empty())
+    param.matricized = detail::matricize(param.window.model(shard.tensor), form);
+  param.weight = std::move(shard);
+  if (gradient) param.gradient = mean;
+  param.replica = {weight, gradient, std::move(mean)};
+  return param;
 }
 
 AnyGroup Registry::add_group(std::unique_ptr<AnyRule> rule) {
@@ -62,14 +64,14 @@ Parameter Registry::add(AnyGroup group, const std::string& name, const Borrowed&
     const Window window{partition.value_or(Partition::replicated(weight.tensor.shape)),
                         mesh.place(rank_)};
     const Tensor tensor = window.held("its view", weight.tensor);
-    Record record{name,   index,
-                  window, {spread_of(window.partition, mesh.size), &mesh},
-                  form,   {tensor, weight.keep_alive}};
-    record.order = memory_order(tensor);
+    ParameterInfo param{name,   index,
+                        window, {spread_of(window.partition, mesh.size), &mesh},
+                        form,   {tensor, weight.keep_alive}};
+    param.order = memory_order(tensor);
     require(!names_.contains(name), "there is already a parameter of that name");
     if (is_complex(tensor.type)) std::ignore = with_complex_axis(window.partition.shape());
     if (groups[index]->has_matrix_work) {
-      record.cut = cut(window.model(weight.tensor), form);
+      param.matricized = matricize(window.model(weight.tensor), form);
     } else {
       require(form == MatrixForm{},
               "it has a fold, split, transposition or axes, which only Muon and other rules with "
@@ -77,23 +79,23 @@ Parameter Registry::add(AnyGroup group, const std::string& name, const Borrowed&
               "work use");
     }
     check_apart_from_weights("its weights overlap", tensor);
-    if (gradient) record.gradient = checked_gradient(*gradient, record);
+    if (gradient) param.gradient = checked_gradient(*gradient, param);
     for (const int i : gradients_.candidates(tensor)) {
-      const auto& other = records[i].callers_gradient();
+      const auto& other = params[i].callers_gradient();
       require(!other || !overlaps(tensor, other->tensor), "its weights overlap the gradient of ",
-              Quoted{records[i].name});
+              Quoted{params[i].name});
     }
     if (groups[index]->has_matrix_work && rank_ == 0) {
       if (const auto doubt = doubt_about_fold(window.partition.shape(), form))
         warn(concat("parameter ", Quoted{name}, ": ", *doubt));
     }
-    return record;
+    return param;
   };
-  const Record& record = records.emplace_back(concerning(checked, "parameter ", Quoted{name}));
+  const ParameterInfo& param = params.emplace_back(concerning(checked, "parameter ", Quoted{name}));
   names_.insert(name);
-  const int number = static_cast<int>(records.size()) - 1;
-  weights_.insert(record.weight.tensor, number);
-  if (record.gradient) gradients_.insert(record.gradient->tensor, number);
+  const int number = static_cast<int>(params.size()) - 1;
+  weights_.insert(param.weight.tensor, number);
+  if (param.gradient) gradients_.insert(param.gradient->tensor, number);
   return {{this, number}};
 }
 
@@ -103,7 +105,7 @@ std::vector<Parameter> Registry::add_flat(const Borrowed& weights, const Borrowe
   const Shape& shape = weights.tensor.shape;
   require(shape.rank() == 1 && gradients.tensor.shape == shape, "the flat weights are ", shape,
           " and the flat gradients ", gradients.tensor.shape, "; expected one axis, of one length");
-  const std::size_t before = records.size();
+  const std::size_t before = params.size();
   std::vector<Parameter> added;
   try {
     for (const FlatEntry& entry : entries)
@@ -142,18 +144,18 @@ Parameter Registry::add_entry(const Borrowed& weights, const Borrowed& gradients
 
 void Registry::set_gradient(Parameter parameter, std::optional<Borrowed> gradient) {
   const int index = index_of(parameter);
-  Record& record = records[index];
+  ParameterInfo& param = params[index];
   if (gradient) {
-    gradient = concerning([&] { return checked_gradient(*gradient, record); }, "parameter ",
-                          Quoted{record.name});
+    gradient = concerning([&] { return checked_gradient(*gradient, param); }, "parameter ",
+                          Quoted{param.name});
   }
-  if (const auto& former = record.callers_gradient()) gradients_.erase(former->tensor, index);
+  if (const auto& former = param.callers_gradient()) gradients_.erase(former->tensor, index);
   if (gradient) gradients_.insert(gradient->tensor, index);
-  if (record.replica) {
-    record.replica->gradient = gradient;
-    if (gradient) gradient = record.replica->mean;
+  if (param.replica) {
+    param.replica->gradient = gradient;
+    if (gradient) gradient = param.replica->mean;
   }
-  record.gradient = std::move(gradient);
+  param.gradient = std::move(gradient);
 }
 
 void Registry::validate_settings() const {
@@ -162,10 +164,10 @@ void Registry::validate_settings() const {
   }
 }
 
-void Registry::require_layout(const Record& record, const StateLayout& state) const {
-  if (record.clock == 0 && state.buffers.empty()) return;
-  const StateLayout needed = layout_of(record);
-  require(state == needed, "parameter ", Quoted{record.name}, " has ", state,
+void Registry::require_layout(const ParameterInfo& param, const StateLayout& state) const {
+  if (param.clock == 0 && state.buffers.empty()) return;
+  const StateLayout needed = layout_of(param);
+  require(state == needed, "parameter ", Quoted{param.name}, " has ", state,
           ", but its group now calls for ", needed,
           "; settings that shape the state, such as amsgrad, normuon, max_precond_dim and "
           "master_weights, cannot change while there is state");
@@ -181,10 +183,10 @@ int Registry::index_of(Parameter parameter) const {
   return parameter.index;
 }
 
-Borrowed Registry::checked_gradient(const Borrowed& gradient, const Record& record) const {
-  const Tensor& weight = record.callers_weight().tensor;
+Borrowed Registry::checked_gradient(const Borrowed& gradient, const ParameterInfo& param) const {
+  const Tensor& weight = param.callers_weight().tensor;
   const Tensor held =
-      (record.replica ? Window{Partition::replicated(weight.shape), {}} : record.window)
+      (param.replica ? Window{Partition::replicated(weight.shape), {}} : param.window)
           .held("its gradient", gradient.tensor);
   require_same_field("its gradient", held.type, weight.type);
   require(!overlaps(held, weight), "its gradient overlaps its weights");
@@ -194,17 +196,17 @@ Borrowed Registry::checked_gradient(const Borrowed& gradient, const Record& reco
 
 void Registry::check_apart_from_weights(const char* role, const Tensor& tensor) const {
   for (const int i : weights_.candidates(tensor)) {
-    require(!overlaps(tensor, records[i].callers_weight().tensor), role, " the weights of ",
-            Quoted{records[i].name});
+    require(!overlaps(tensor, params[i].callers_weight().tensor), role, " the weights of ",
+            Quoted{params[i].name});
   }
 }
 
 void Registry::keep_first(std::size_t count) {
-  for (; records.size() > count; records.pop_back()) {
-    const int last = static_cast<int>(records.size()) - 1;
+  for (; params.size() > count; params.pop_back()) {
+    const int last = static_cast<int>(params.size()) - 1;
     set_gradient({{this, last}}, std::nullopt);
-    weights_.erase(records.back().weight.tensor, last);
-    names_.erase(records.back().name);
+    weights_.erase(params.back().weight.tensor, last);
+    names_.erase(params.back().name);
   }
 }
 

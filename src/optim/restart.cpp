@@ -20,7 +20,7 @@ void append(const Device& device, bool on_host, RankFileWriter& file, const Tens
   const Index size = tensor.shape.size() * size_of(tensor.type);
   if (on_host && coincides(tensor, row_major(tensor.data, tensor)))
     return file.append(std::span(static_cast<const std::byte*>(tensor.data), size));
-  const Region ordered = device.allocate("kmuon::checkpoint::piece", size, false);
+  const Region ordered = device.allocate("kmuon::checkpoint::shard", size, false);
   device.copy(tensor, row_major(ordered.bytes.data(), tensor));
   device.wait();
   if (on_host) return file.append(ordered.bytes);
@@ -30,33 +30,33 @@ void append(const Device& device, bool on_host, RankFileWriter& file, const Tens
 }
 
 void read(const Device& device, Place in_world, CheckpointReader& reader, std::size_t tensor,
-          const Record& record, Incoming& incoming) {
+          const ParameterInfo& param, Incoming& incoming) {
   const SavedTensor& saved = reader.tensors()[tensor];
   State& state = incoming.state;
   if (!saved.is_weight()) {
     state.layout.type = saved.parameter->state.type;
-    std::optional<int>& holder = (state.layout.buffers[saved.buffer] = saved.layout).holder;
-    if (holder) *holder %= in_world.world;  // until a step moves it
-    if (holder && holder != in_world.rank) return;
+    std::optional<int>& owner = (state.layout.buffers[saved.buffer] = saved.layout).owner;
+    if (owner) *owner %= in_world.world;  // until a step moves it
+    if (owner && owner != in_world.rank) return;
   }
-  if (saved.buffer == "master") state.allocate_seen(device, record);  // while a load may still fail
+  if (saved.buffer == "master") state.allocate_seen(device, param);  // while a load may still fail
   const Region region =
       saved.is_weight()
           ? incoming.weight = device.allocate(
                 "kmuon::checkpoint::weight",
-                record.weight.tensor.shape.size() * size_of(record.weight.tensor.type), false)
-          : state.allocate(device, record, saved.buffer, false);
+                param.weight.tensor.shape.size() * size_of(param.weight.tensor.type), false)
+          : state.allocate(device, param, saved.buffer, false);
   std::vector<std::byte> staged(region.copy ? region.bytes.size() : 0);
-  const Place place = record.window.place;
-  const Spread spread = spread_of(saved.layout.partition(record.window.partition), place.world);
+  const Place place = param.window.place;
+  const Spread spread = spread_of(saved.layout.partition(param.window.partition), place.world);
   reader.read(tensor, spread, place.rank / spread.replicas, region.copy ? staged : region.bytes);
   if (!staged.empty()) region.copy(region.bytes, staged.data(), false);
 
-  const Tensor wanted = state.tensor(record, saved.buffer);
+  const Tensor wanted = state.tensor(param, saved.buffer);
   const Tensor as_read = row_major(region.bytes.data(), wanted);
   if (saved.is_weight() || coincides(as_read, wanted)) return;
-  state.allocate(device, record, saved.buffer, false);
-  device.copy(as_read, state.tensor(record, saved.buffer));
+  state.allocate(device, param, saved.buffer, false);
+  device.copy(as_read, state.tensor(param, saved.buffer));
   device.wait();  // until then, `region` keeps what was read
 }
 
@@ -79,16 +79,16 @@ void outlasting_saves(const Communicator& comm, const std::optional<CheckpointRe
 void OptimizerState::save(const std::filesystem::path& folder, const SaveOptions& options,
                           std::span<const Constant> constants) {
   const bool on_host = registry.processor() == Processor::cpu;
-  const std::vector<Record>& records = registry.records;
+  const std::vector<ParameterInfo>& params = registry.params;
   Manifest draft;
   agree(comm, [&] {
     require_whole();
     for (Index i = 0; i < count(); ++i) {
-      copy_owned_weights(records[i]);
+      copy_owned_weights(params[i]);
       update_master(i);
     }
-    std::vector<StateLayout> layouts(records.size());
-    for (std::size_t i = 0; i < records.size(); ++i) layouts[i] = state(i).layout;
+    std::vector<StateLayout> layouts(params.size());
+    for (std::size_t i = 0; i < params.size(); ++i) layouts[i] = state(i).layout;
     draft = manifest_of(registry, controls, layouts, comm.size(), options);
     for (const auto& [tensor, bytes] : constants)
       draft.parameters.push_back({tensor.name, std::string(constant_role), tensor.dtype,
@@ -103,10 +103,10 @@ void OptimizerState::save(const std::filesystem::path& folder, const SaveOptions
     for (const SavedTensor& tensor : saved_tensors(manifest)) {
       if (!Storing(manifest, tensor).shard_in(comm.rank())) continue;
       const std::size_t i = tensor.parameter - manifest.parameters.data();
-      if (i < records.size()) {
-        append(*device_, on_host, file, state(i).tensor(records[i], tensor.buffer));
+      if (i < params.size()) {
+        append(*device_, on_host, file, state(i).tensor(params[i], tensor.buffer));
       } else {
-        file.append(constants[i - records.size()].bytes());
+        file.append(constants[i - params.size()].bytes());
       }
     }
     file.finish();
@@ -132,12 +132,12 @@ Loaded OptimizerState::load(const std::filesystem::path& folder, const LoadOptio
   };
   std::vector<Incoming> incoming;
   const auto read_all = [&] {
-    incoming = std::vector<Incoming>(registry.records.size());
+    incoming = std::vector<Incoming>(registry.params.size());
     for (std::size_t t = 0; t < reader->tensors().size(); ++t) {
       const SavedTensor& tensor = reader->tensors()[t];
-      const int i = restoration.records[tensor.parameter - reader->manifest().parameters.data()];
+      const int i = restoration.params[tensor.parameter - reader->manifest().parameters.data()];
       if (i >= 0 && (options.weights || !tensor.is_weight()))
-        read(*device_, comm.place(), *reader, t, registry.records[i], incoming[i]);
+        read(*device_, comm.place(), *reader, t, registry.params[i], incoming[i]);
     }
   };
   outlasting_saves(comm, reader, [&] {
@@ -150,7 +150,7 @@ Loaded OptimizerState::load(const std::filesystem::path& folder, const LoadOptio
   for (std::size_t i = 0; i < incoming.size(); ++i) {
     if (restoration.saved[i] == nullptr) continue;
     replace_state(i, std::move(incoming[i].state), restoration.saved[i]->clock);
-    const Tensor& weight = registry.records[i].weight.tensor;
+    const Tensor& weight = registry.params[i].weight.tensor;
     if (options.weights) device_->copy(row_major(incoming[i].weight.bytes.data(), weight), weight);
     trust_master(i, false);
   }

@@ -45,35 +45,34 @@ void AnyRule::validate(Processor processor) {
 MatrixWork AnyRule::valid_work(Index outputs, Index inputs) const {
   MatrixWork found = work(outputs, inputs);
   std::vector<std::string> names = state();
-  std::vector<Extents> shapes = found.scratch;
   for (const MatrixState& own : found.state) {
     require(own.replicated || !found.slices, "the rule ", Quoted{name},
             " works on slices, so its state ", Quoted{own.name}, " must be replicated");
     names.push_back(own.name);
-    shapes.push_back(own.extents);
   }
   require_state_names(names);
-  for (const auto [rows, cols] : shapes) std::ignore = Shape{rows, cols};
+  require_valid_extents(found);
   require_non_negative("a rule's flops", found.flops.value_or(0));
   return found;
 }
 
-StateLayout AnyRule::layout(ScalarType weights, const Cut& cut) const {
+StateLayout AnyRule::layout(ScalarType weights, const Matricized& matricized) const {
   const bool master = wants_masters() && size_of(weights) == 2;
   StateLayout layout{master ? ScalarType::fp32 : weights};
   for (const std::string& buffer : state()) layout.buffers[buffer];
   if (master) layout.buffers["master"];
-  for (const Block& block : cut.blocks) {  // a tensor without matrices has these too
+  for (const Block& block : matricized.blocks) {  // a tensor without matrices has these too
     for (const MatrixState& own : valid_work(block.outputs, block.real_inputs()).state) {
       if (own.replicated) layout.buffers[own.name] = {Shape{0}};
     }
   }
-  for_each_piece(*this, cut, [&](Index, Index, const MatrixState& own, const PieceAddress& at) {
-    const auto [rows, cols] = own.extents;
-    layout.buffers[at.buffer] = own.replicated
-                                    ? BufferLayout{Shape{at.offset + rows * cols}}
-                                    : BufferLayout{Shape{rows, cols}, BufferLayout::nobody};
-  });
+  for_each_matrix_state(
+      *this, matricized, [&](Index, Index, const MatrixState& own, const StateAddress& at) {
+        const auto [rows, cols] = own.extents;
+        layout.buffers[at.buffer] = own.replicated
+                                        ? BufferLayout{Shape{at.offset + rows * cols}}
+                                        : BufferLayout{Shape{rows, cols}, BufferLayout::nobody};
+      });
   return layout.buffers.empty() ? StateLayout{} : layout;
 }
 
@@ -87,15 +86,16 @@ std::shared_ptr<const MatrixWork> Works::of(const AnyRule& rule, int group, cons
   return own = last;
 }
 
-void for_each_piece(const AnyRule& rule, const Cut& cut,
-                    FunctionRef<Index, Index, const MatrixState&, const PieceAddress&> visit) {
+void for_each_matrix_state(
+    const AnyRule& rule, const Matricized& matricized,
+    FunctionRef<Index, Index, const MatrixState&, const StateAddress&> visit) {
   std::vector<std::vector<MatrixState>> states;
-  states.reserve(cut.blocks.size());
-  for (const Block& block : cut.blocks)
+  states.reserve(matricized.blocks.size());
+  for (const Block& block : matricized.blocks)
     states.push_back(rule.work(block.outputs, block.real_inputs()).state);
   if (std::ranges::all_of(states, &std::vector<MatrixState>::empty)) return;
   std::map<std::string, Index> filled;
-  for (Index number = 0; number < cut.matrices * std::ssize(states); ++number) {
+  for (Index number = 0; number < matricized.matrices * std::ssize(states); ++number) {
     const Index block = number % std::ssize(states), matrix = number / std::ssize(states);
     for (const MatrixState& own : states[block]) {
       const std::string buffer =

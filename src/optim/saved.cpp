@@ -6,10 +6,10 @@
 namespace kmuon::detail {
 namespace {
 
-void require_fit(const SavedParameter& saved, const Record& record, const AnyRule& rule,
+void require_fit(const SavedParameter& saved, const ParameterInfo& param, const AnyRule& rule,
                  const LoadOptions& options) {
-  const Shape& shape = record.window.partition.shape();
-  const ScalarType type = record.weight.tensor.type;
+  const Shape& shape = param.window.partition.shape();
+  const ScalarType type = param.weight.tensor.type;
   require(saved.role == rule.name, "its role is ", escaped(saved.role), "; expected ", rule.name);
   require(saved.partition.shape() == shape, "its shape is ", saved.partition.shape(), "; expected ",
           shape);
@@ -25,21 +25,21 @@ void adopt_groups(Restoration& restoration, const Registry& registry,
   std::vector<int> sources(registry.groups.size(), -1);
   for (int g = 0; g < std::min(std::ssize(sources), std::ssize(saved)); ++g) {
     if (registry.groups[g]->name == saved[g].role &&
-        std::ranges::count(registry.records, g, &Record::group) == 0)
+        std::ranges::count(registry.params, g, &ParameterInfo::group) == 0)
       sources[g] = g;
   }
-  std::vector<const Record*> decided_by(sources.size());
-  for (std::size_t i = 0; i < registry.records.size(); ++i) {
+  std::vector<const ParameterInfo*> decided_by(sources.size());
+  for (std::size_t i = 0; i < registry.params.size(); ++i) {
     if (restoration.saved[i] == nullptr) continue;
-    const Record& record = registry.records[i];
+    const ParameterInfo& param = registry.params[i];
     const int source = restoration.saved[i]->group;
-    if (const Record* const earlier = std::exchange(decided_by[record.group], &record)) {
+    if (const ParameterInfo* const earlier = std::exchange(decided_by[param.group], &param)) {
       require(
-          saved[sources[record.group]].settings == saved[source].settings, "parameters ",
-          Quoted{earlier->name}, " and ", Quoted{record.name},
+          saved[sources[param.group]].settings == saved[source].settings, "parameters ",
+          Quoted{earlier->name}, " and ", Quoted{param.name},
           " were saved with different settings, but now share a group; load without the settings");
     }
-    sources[record.group] = source;
+    sources[param.group] = source;
   }
   for (std::size_t g = 0; g < sources.size(); ++g) {
     AnyRule& rule = *restoration.groups[g];
@@ -48,9 +48,9 @@ void adopt_groups(Restoration& restoration, const Registry& registry,
   }
 }
 
-void require_state(const SavedParameter& saved, const Record& record, const AnyRule& rule) {
+void require_state(const SavedParameter& saved, const ParameterInfo& param, const AnyRule& rule) {
   if (saved.clock == 0) return;
-  const StateLayout needed = rule.layout(record.weight.tensor.type, record.cut);
+  const StateLayout needed = rule.layout(param.weight.tensor.type, param.matricized);
   const auto name_of_buffer = [](const auto& buffer) { return buffer.first; };
   require(saved.state.type == needed.type && std::ranges::equal(saved.state.buffers, needed.buffers,
                                                                 {}, name_of_buffer, name_of_buffer),
@@ -63,7 +63,7 @@ void require_state(const SavedParameter& saved, const Record& record, const AnyR
     return std::tuple(form.transposed, form.output_axes, form.input_axes, form.split_repeats,
                       repeats ? form.split : 1, repeats ? form.split_sizes : std::vector<Index>{});
   };
-  require(saved.state == needed && (order_of(saved.form) == order_of(record.form) ||
+  require(saved.state == needed && (order_of(saved.form) == order_of(param.form) ||
                                     std::ranges::none_of(needed.buffers, has_shape)),
           "its matrices' state is for the outputs of another fold, transposition, axes or repeats");
 }
@@ -84,18 +84,16 @@ Manifest manifest_of(const Registry& registry, const Controls& controls,
   registry.validate_settings();
   Manifest manifest{"", world, controls.steps, settings_text(registry, controls), options.metadata,
                     {}};
-  for (const Record& record : registry.records) {
-    const Mesh& mesh = *record.sharding.mesh;
+  for (const ParameterInfo& param : registry.params) {
+    const Mesh& mesh = *param.sharding.mesh;
     std::vector<int> ranks;
     if (mesh.number != 0) ranks.assign(mesh.rank_at.begin(), mesh.rank_at.begin() + mesh.size);
-    const StateLayout state =
-        record.clock > 0 ? layouts[manifest.parameters.size()] : StateLayout{};
-    registry.require_layout(record, state);
-    manifest.parameters.push_back({record.name, registry.groups[record.group]->name,
-                                   &dtype_of(part_type(record.weight.tensor.type)),
-                                   record.window.partition, ranks, record.group, record.form,
-                                   record.clock, state, options.weights,
-                                   is_complex(record.weight.tensor.type)});
+    const StateLayout state = param.clock > 0 ? layouts[manifest.parameters.size()] : StateLayout{};
+    registry.require_layout(param, state);
+    manifest.parameters.push_back(
+        {param.name, registry.groups[param.group]->name,
+         &dtype_of(part_type(param.weight.tensor.type)), param.window.partition, ranks, param.group,
+         param.form, param.clock, state, options.weights, is_complex(param.weight.tensor.type)});
   }
   return manifest;
 }
@@ -104,38 +102,38 @@ Restoration match(const Manifest& manifest, const Registry& registry, const Cont
                   const LoadOptions& options) {
   const SavedSettings stored = parse_settings(manifest);
   Restoration restoration{
-      std::vector<const SavedParameter*>(registry.records.size()), {}, {}, controls};
+      std::vector<const SavedParameter*>(registry.params.size()), {}, {}, controls};
   for (const auto& rule : registry.groups) restoration.groups.push_back(rule->clone());
   Loaded& result = restoration.result = {manifest.metadata, {}, {}};
   std::unordered_map<std::string_view, int> by_name;
-  for (const Record& record : registry.records) by_name.emplace(record.name, by_name.size());
+  for (const ParameterInfo& param : registry.params) by_name.emplace(param.name, by_name.size());
   for (const SavedParameter& saved : manifest.parameters) {
     const auto found = by_name.find(saved.name);
-    restoration.records.push_back(found == by_name.end() ? -1 : found->second);
+    restoration.params.push_back(found == by_name.end() ? -1 : found->second);
     if (found != by_name.end()) restoration.saved[found->second] = &saved;
     if (found != by_name.end() || saved.is_constant()) continue;
     require(options.partial, "it has the parameter ", Quoted{saved.name},
             ", which the optimizer lacks");
     result.unexpected.push_back(saved.name);
   }
-  for (std::size_t i = 0; i < registry.records.size(); ++i) {
+  for (std::size_t i = 0; i < registry.params.size(); ++i) {
     if (restoration.saved[i] != nullptr) continue;
-    require(options.partial, "it lacks the parameter ", Quoted{registry.records[i].name});
-    result.missing.push_back(registry.records[i].name);
+    require(options.partial, "it lacks the parameter ", Quoted{registry.params[i].name});
+    result.missing.push_back(registry.params[i].name);
   }
   const std::string others = passed_over(result);
-  require(result.missing.size() < registry.records.size() || others.empty(),
+  require(result.missing.size() < registry.params.size() || others.empty(),
           "no parameter's name matches: ", others);
 
   const auto for_matches = [&](const auto& check) {
-    for (std::size_t i = 0; i < registry.records.size(); ++i) {
-      const Record& record = registry.records[i];
+    for (std::size_t i = 0; i < registry.params.size(); ++i) {
+      const ParameterInfo& param = registry.params[i];
       if (const SavedParameter* const saved = restoration.saved[i])
-        concerning([&] { check(*saved, record); }, "parameter ", Quoted{record.name});
+        concerning([&] { check(*saved, param); }, "parameter ", Quoted{param.name});
     }
   };
-  for_matches([&](const SavedParameter& saved, const Record& record) {
-    require_fit(saved, record, *registry.groups[record.group], options);
+  for_matches([&](const SavedParameter& saved, const ParameterInfo& param) {
+    require_fit(saved, param, *registry.groups[param.group], options);
   });
   if (options.settings) {
     adopt_groups(restoration, registry, stored.groups);
@@ -146,8 +144,8 @@ Restoration match(const Manifest& manifest, const Registry& registry, const Cont
   if (options.settings || stored.controls.scaler.settings == controls.scaler.settings)
     restoration.controls.scaler = stored.controls.scaler;
   restoration.controls.steps = manifest.steps;
-  for_matches([&](const SavedParameter& saved, const Record& record) {
-    require_state(saved, record, *restoration.groups[record.group]);
+  for_matches([&](const SavedParameter& saved, const ParameterInfo& param) {
+    require_state(saved, param, *restoration.groups[param.group]);
   });
   return restoration;
 }

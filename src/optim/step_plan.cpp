@@ -2,24 +2,23 @@
 
 namespace kmuon::detail {
 
-Slot make_slot(const Record& record, const State& state, const std::vector<std::string>& buffers,
-               bool as_matrices) {
+Slot make_slot(const ParameterInfo& param, const State& state,
+               const std::vector<std::string>& buffers, bool as_matrices) {
   const auto stack_of = [&](const Tensor& held) {
-    if (as_matrices) return fold(record.window.whole(held), record.cut.folding);
-    const Elements all = elements(held, record.order);
+    if (as_matrices) return fold(param.window.whole(held), param.matricized.folding);
+    const Elements all = elements(held, param.order);
     return MatrixStack{all.data, all.type, {}, {}, all.axes};
   };
-  const auto stack = [&](std::string_view name) { return stack_of(state.tensor(record, name)); };
+  const auto stack = [&](std::string_view name) { return stack_of(state.tensor(param, name)); };
   Slot slot{};
-  slot.active = record.gradient.has_value();
-  slot.arithmetic = arithmetic_type(record.weight.tensor.type);
+  slot.active = param.gradient.has_value();
+  slot.arithmetic = arithmetic_type(param.weight.tensor.type);
   for (const std::string& name : buffers) slot.buffers[slot.state_count++] = stack(name).data;
   slot.master = stack("master").data;
-  if (state.seen) slot.seen = stack_of(state.seen_weights(record)).data;
+  if (state.seen) slot.seen = stack_of(state.seen_weights(param)).data;
   slot.weight = stack("weight");
   slot.state = stack({});
-  slot.gradient =
-      slot.active ? stack_of(record.gradient->tensor) : slot.state;  // which has no data
+  slot.gradient = slot.active ? stack_of(param.gradient->tensor) : slot.state;  // which has no data
   return slot;
 }
 
@@ -28,18 +27,18 @@ Problems::Problems(const Registry& registry) {
     state.push_back(rule->state());
     masters_.push_back(rule->wants_masters());
   }
-  for (const Record& record : registry.records) {
+  for (const ParameterInfo& param : registry.params) {
     const auto work_of = [&](const Block& block) {
-      return works_.of(*registry.groups[record.group], record.group, block);
+      return works_.of(*registry.groups[param.group], param.group, block);
     };
     first.push_back(std::ssize(all));
-    add_problems(all, record.sharding, record.window.partition.shape(), record.cut,
-                 record.weight.tensor.type, work_of, record.group);
+    add_problems(all, param.sharding, param.window.partition.shape(), param.matricized,
+                 param.weight.tensor.type, work_of, param.group);
   }
 }
 
 bool Problems::are_current(const Registry& registry) const {
-  if (first.size() != registry.records.size()) return false;
+  if (first.size() != registry.params.size()) return false;
   for (std::size_t group = 0; group < state.size(); ++group) {
     const AnyRule& rule = *registry.groups[group];
     if (rule.state() != state[group] || rule.wants_masters() != masters_[group]) return false;

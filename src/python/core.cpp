@@ -48,12 +48,13 @@ auto state_layout(const std::string& role, const std::string& settings, int type
   const detail::Tensor model = detail::contiguous(nullptr, type, Shape(std::span(extents)), {});
   const detail::StateLayout layout =
       rule_from(role, settings)
-          ->layout(type, role == AdamW::name ? detail::Cut{} : detail::cut(model, form_of(form)));
+          ->layout(type, role == AdamW::name ? detail::Matricized{}
+                                             : detail::matricize(model, form_of(form)));
   std::map<std::string, std::tuple<std::optional<std::vector<Index>>, bool>> buffers;
   for (const auto& [name, buffer] : layout.buffers) {
-    auto& [shape, has_holder] = buffers[name];
+    auto& [shape, has_owner] = buffers[name];
     if (buffer.shape) shape.emplace(buffer.shape->begin(), buffer.shape->end());
-    has_holder = buffer.holder.has_value();
+    has_owner = buffer.owner.has_value();
   }
   return std::tuple(static_cast<int>(layout.type), buffers);
 }
@@ -110,7 +111,7 @@ void bind(nb::module_& core) {
   core.def("state_layout", state_layout);
   core.def("check_form", [](const std::vector<Index>& extents, const Form& form) {
     const Shape shape{std::span(extents)};
-    detail::cut(detail::contiguous(nullptr, {}, shape, {}), form_of(form));
+    detail::matricize(detail::contiguous(nullptr, {}, shape, {}), form_of(form));
     return detail::doubt_about_fold(shape, form_of(form));
   });
   core.def("before_fork", Turn::before_fork);

@@ -21,9 +21,6 @@ class TorchTransport {
   [[nodiscard]] Poll all_reduce(Numbers numbers, Combine combine) const {
     return at_once("all_reduce", numbers.bytes, Index(numbers.type), Index(combine));
   }
-  [[nodiscard]] Poll reduce_scatter(Numbers whole, Index block, std::span<std::byte> part) const {
-    return at_once("reduce_scatter", whole.bytes, Index(whole.type), block, part);
-  }
   [[nodiscard]] Poll broadcast(std::span<std::byte> bytes, int root) const {
     return at_once("broadcast", bytes, root);
   }
@@ -45,6 +42,10 @@ class TorchTransport {
     };
   }
 
+  // Python gives its communicator to nobody who could call these two.
+  static Poll reduce_scatter(Numbers, Index, std::span<std::byte>) {
+    throw Error("torch.distributed has a reduce-scatter of its own");
+  }
   static TorchTransport split(int /*color*/, int /*key*/) {
     throw Error("torch.distributed makes its groups by itself");
   }

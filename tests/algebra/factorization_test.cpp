@@ -80,6 +80,41 @@ TEST_CASE_TEMPLATE("eigenpairs rebuild the matrix, and their values are those of
   }
 }
 
+TEST_CASE("eigenpairs pass on a lone NaN, and reach the ends of a float's range") {
+  on_threads_and_teams<float>([&]<class Layout>(auto& engine, Layout) {
+    const auto values_of = [&](const Dense& s) {
+      const auto vectors = view_of<float, Layout>(s), values = view_of<float, Layout>(Dense{2, 1});
+      engine.assign(Eigenpairs(general(values), general(vectors)), eigenpairs(symmetric(vectors)));
+      return dense(values);
+    };
+    CHECK(std::isnan(norm(values_of({2, 2, {2, NAN, NAN, 1}}))));
+    for (const double scale : {0x1p-122, 0x1p124})
+      CHECK(error(values_of(scale * Dense{2, 2, {3, 4, 4, -3}}), scale * Dense{2, 1, {5, -5}}) <
+            1e-6);
+  });
+}
+
+TEST_CASE_TEMPLATE("the inverse of Cholesky's factor makes rows orthonormal, or drops them", T,
+                   float, double) {
+  for (const Index rows : {1, 19, 96}) {
+    const Dense gaussian = noise(rows, 300, 1);
+    // Rows of any size, of which the sixth is a copy of the third.
+    const Dense a = tabulate(rows, 300, [&](Index i, Index j) {
+      return gaussian(i == 5 ? 2 : i, j) * std::pow(0.9, i);
+    });
+    on_threads_and_teams<T>([&]<class Layout>(auto& engine, Layout) {
+      const auto s = view_of<T, Layout>(a * transpose(a));
+      engine.assign(general(s), detail::inverse_cholesky(symmetric(s), 0, 0.01F));
+      const Dense inverse = dense(s), q = inverse * a;
+      CHECK(inverse ==
+            tabulate(rows, rows, [&](Index i, Index j) { return j > i ? 0 : inverse(i, j); }));
+      CHECK(error(q * transpose(q), tabulate(rows, rows, [](Index i, Index j) {
+                    return i == j && i != 5;
+                  })) < factorization_error<float>);
+    });
+  }
+}
+
 TEST_CASE("rows are sorted by their keys, stably, with NaNs last") {
   const Dense a = noise(5, 70, 1), keys{5, 1, {1, NAN, 3, 1, -2}};
   const std::array order{2, 0, 3, 4, 1};

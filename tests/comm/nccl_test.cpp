@@ -25,16 +25,16 @@ Communicator alone_over_nccl() {
 
 bool is_stream_idle() { return cudaStreamQuery(StandInSpace::cuda_stream()) == cudaSuccess; }
 
-TEST_CASE("device memory goes as it lies, also in blocks that differ" * doctest::skip()) {
+TEST_CASE("device memory goes as it lies" * doctest::skip()) {
   const Communicator comm = world();
   const int w = comm.size(), me = comm.rank();
-  const DeviceFloats whole(3 * w - 2, 1), part(3, 0);
+  const DeviceFloats whole(3 * w, 1), part(3, 0);
   const auto region = [](const DeviceFloats& floats) {
     return detail::region_of<true>(Exec{}, floats.view);
   };
   detail::channel_of(comm).reduce_scatter(region(whole), NumberType::fp32, 12, region(part));
   CHECK(part.view(0) == w);
-  CHECK(part.view(2) == (me + 1 < w ? w : 0));
+  CHECK(part.view(2) == w);
   whole.view(3 * me) = static_cast<float>(me);
   detail::channel_of(comm).all_gather(region(whole), 12);
   for (int rank = 0; rank < w; ++rank) CHECK(whole.view(3 * rank) == rank);

@@ -45,6 +45,24 @@ TEST_CASE("a rank without samples adds nothing, and bad calls fail on every rank
                   parallel.average_gradients({Array({1 + comm.rank()}).ref}));
 }
 
+TEST_CASE("a padded shard gets zeros past the buffer's end, call after call") {
+  const Communicator comm = world();
+  DataParallel parallel(Exec{}, comm, 64);
+  for (const Index size : {0, 1, 37, 37}) {
+    const Partition flat = Partition::flat({size});
+    const Array whole = Array({size}).set(noise(1, size, comm.rank()).values);
+    const Shape shape = flat.shard(comm.place()).shape;
+    const Array shard = Array(shape).set(std::vector(shape.size(), 7.0)), expected(shape);
+    const Array mean = Array({size}).set(weighted_mean(size, comm.size()).values);
+    cut_shard(Exec{}, flat, comm.place(), mean.ref, expected.ref);
+    parallel.reduce_scatter_gradients(whole.ref, shard.ref, comm.rank() + 1);
+    CHECK(norm(Dense{1, shape.size(), shard.values()} - Dense{1, shape.size(), expected.values()}) <
+          1e-5);
+    parallel.all_gather_weights(shard.ref, whole.ref);
+    CHECK(norm(Dense{1, size, whole.values()} - Dense{1, size, mean.values()}) < 1e-5);
+  }
+}
+
 TEST_CASE("a flat buffer is scattered, stepped in shards and gathered, all in place") {
   const Communicator comm = world();
   constexpr Index size = 1201;

@@ -63,7 +63,7 @@ void check_patches(const ShardedProblem& tensor, const Area& area) {
     expected.emplace(number, (number % spread.line + spread.shift) / spread.block);
   }
   std::multimap<Index, int> found;
-  const auto [first, end] = tensor.holders(area);
+  const auto [first, end] = tensor.shards_of(area);
   for (int shard = first; shard < end; ++shard) {
     for (const auto& [rows, columns] : tensor.patches(area, shard)) {
       for (Index i = 0; i < rows.count * columns.count; ++i)

@@ -11,7 +11,11 @@ LAYERS = (
 )
 FOR_HIGHER_LAYERS = {
     *("arena.hpp", "backends.hpp", "catalog.hpp", "engine.hpp", "hardware.hpp", "gpu/nccl.hpp"),
-    *("portable/normalize.hpp", "portable/small_factorizations.hpp", "portable/tabulate.hpp"),
+    *("portable/normalize.hpp", "portable/packing.hpp", "portable/tabulate.hpp"),
+}
+LOAD_AND_STORE = {
+    *("batch/load_store.hpp", "batch/masters.hpp", "batch/segments.hpp", "batch/slot.hpp"),
+    "distributed/moves.hpp",
 }
 
 
@@ -62,6 +66,15 @@ class Layers(unittest.TestCase):
                 used = set(re.findall(r"#include <kmuon/functions/(.*)>", code))
                 self.assertLessEqual(used, {"matrix_function.hpp"})
                 self.assertNotRegex(code, r"(?i)polar|deflat|newton|variant|root|soap")
+
+    def test_only_load_and_store_are_kernels_by_hand(self):
+        with_kernels = {
+            f"{layer}/{path.name}"
+            for layer in LAYERS[LAYERS.index("kernels") + 1 :]
+            for path, code in code_of(layer).items()
+            if re.search(r"class (Update, class )?Team>", code)
+        }
+        self.assertEqual(with_kernels, LOAD_AND_STORE | {"functions/in_teams.hpp"})
 
     def test_only_the_optimizer_needs_mpi(self):
         self.assertIn("comm/mpi.hpp", included_by("kmuon.hpp"))

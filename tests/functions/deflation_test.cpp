@@ -97,7 +97,6 @@ TEST_CASE("every engine deflates in every precision, wide or tall") {
         options.deflation = Deflation::on;
         const Deflated one = deflated(input, options);
         CHECK(one.taken.saved_steps >= 2);
-        // A GPU's pairs are in the precision of X, and a CPU's in at least fp32.
         CHECK(one.error < 0.007 + (detail::runs_on_host<Exec> ? 1 : 2) * plain_error);
       }
     }
@@ -127,8 +126,9 @@ TEST_CASE("deflation keeps the function of any schedule") {
 TEST_CASE("a direction that is hidden from the starting block costs steps, and no accuracy") {
   NEEDS("a CPU", detail::runs_on_host<Exec>)
   // The last left singular vector is at right angles to the 32 rows that the sweeps start from.
-  const Svd start(tabulate(
-      200, 200, [](Index i, Index j) { return i < 32 ? detail::RandomSign{0}(i, j) : 0; }));
+  const Svd start(tabulate(200, 200, [](Index i, Index j) {
+    return i < 32 ? detail::deflation::RandomSign{0}(i, j) : 0;
+  }));
   Svd svd(noise(200, 300, 3));
   const Dense hidden = rows_of(start.vt, 199, 1);
   const Dense mirror = hidden - rows_of(transpose(svd.u), 199, 1);

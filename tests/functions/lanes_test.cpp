@@ -32,19 +32,19 @@ TEST_CASE_TEMPLATE("a small matrix has the same bits in the lanes of a vector as
 
 TEST_CASE("small matrices share vectors only if that leaves no thread idle") {
   NEEDS("a CPU engine", has_cpu_engine())
-  const auto draws = [](Index count, Index side, int threads) {
+  const auto thread_batches = [](Index count, Index side, int threads) {
     detail::LocalPlan plan(detail::Processor::cpu);
     const detail::Problem problem{
         {side, side, 0, 0, side, side, true}, count, ScalarType::fp32, detail::polar_alone({})};
     for (Index i = 0; i < count; ++i) plan.add(problem, {0, {i, 0, 0}});
     plan.divide_among(threads);
-    return plan.draws();
+    return plan.thread_batches();
   };
   const Index lanes = detail::cpu::supported().front()->fp32.lanes;
-  CHECK(draws(4 * lanes, 33, 2) == 4);
-  CHECK(draws(4 * lanes + 1, 33, 2) == 5);
-  CHECK(draws(4 * lanes, 33, 64) == 4 * lanes);
-  CHECK(draws(4 * lanes, 64, 2) == 4 * lanes);
+  CHECK(thread_batches(4 * lanes, 33, 2) == 4);
+  CHECK(thread_batches(4 * lanes + 1, 33, 2) == 5);
+  CHECK(thread_batches(4 * lanes, 33, 64) == 4 * lanes);
+  CHECK(thread_batches(4 * lanes, 64, 2) == 4 * lanes);
 }
 
 TEST_CASE("small parameters that miss steps get the updates that each would get alone") {

@@ -17,7 +17,7 @@ std::vector<Orthogonalized> as_on_gpu(const std::vector<Dense>& inputs,
   for (int i = 0; i < std::ssize(inputs); ++i) {
     const detail::Tensor tensor =
         detail::writable<Exec>(views.emplace_back(view_of<double>(inputs[i])));
-    const detail::Block block = detail::cut(tensor, {}).blocks.front();
+    const detail::Block block = detail::matricize(tensor, {}).blocks.front();
     const detail::MatrixStack stack = detail::fold(tensor, {0, 1});
     slots.table[i] = CopyUpdate::slot(block, stack, stack);
     problem = {block, 1, tensor.type, work};

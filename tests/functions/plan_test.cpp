@@ -152,7 +152,7 @@ TEST_CASE("many matrices take a thread each, and a few large ones all threads") 
     const detail::Problem problem = square_problem(side, options);
     for (Index i = 0; i < count; ++i) plan.add(problem, {0, {i, 0, 0}});
     plan.divide_among(threads);
-    CHECK(std::ssize(plan.shared) + std::ssize(plan.solo) == count);
+    CHECK(std::ssize(plan.shared) + std::ssize(plan.per_thread) == count);
     return plan.shared.size();
   };
   CHECK(shared(48, 768, 2) == 0);
@@ -183,6 +183,23 @@ TEST_CASE("scratch has room for all that a built-in function takes, from its fir
   check(Muon{.ns = {.precision = Precision::bf16, .deflation = Deflation::on}});
   check(Muon{.ns = {.steps = 4, .precision = Precision::fp32, .rcond = 0.5}});
   check(Soap{.precondition_frequency = 1, .max_precond_dim = 300});
+}
+
+TEST_CASE("scratch has room for a matrix that is filled up to whole vectors") {
+  NEEDS("the x86 engine", runs_here(EngineKind::x86, Precision::int16))
+  using Executor = detail::HostExecutor<Kokkos::DefaultHostExecutionSpace>;
+  const detail::cpu::InstructionSet& best = *detail::cpu::supported().front();
+  for (const Index side : {5, 72, 200}) {
+    for (const Precision precision : {Precision::int16, Precision::fp32}) {
+      const detail::MatrixFunction function(square_problem(side, {.precision = precision}), {},
+                                            detail::Processor::cpu);
+      const detail::Rehearsal needs = detail::rehearse_batch(Executor(), function, {}, 1);
+      const Index seen = detail::round_up(side, best.fp32.lanes);
+      CHECK(needs.bytes - needs.matrix_bytes >=
+            detail::cpu::packed_bytes({1, seen, seen, seen},
+                                      precision == Precision::int16 ? best.int16 : best.fp32));
+    }
+  }
 }
 
 TEST_CASE("helpers leave a matrix's bits as they are") {

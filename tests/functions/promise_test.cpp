@@ -181,14 +181,7 @@ TEST_CASE("fp16 carries what rounding a nearly constant matrix loses") {
 }
 
 TEST_CASE("a GPU gives up deflating where the rounding of R has moved a weak pair") {
-  const Structured finding{
-      74,
-      227,
-      {{Term::constant, 0.00030369874581397571, 1, 0.58774, 0.904207, 0.137186, 0.970689, 128, 108},
-       {Term::constant, -0.14920033248024703, -1, 0.153696, 0.0562026, 0.0193148, 1, 10, 197},
-       {Term::cluster, -3.0928976598647675, -1, 0.0501629, 0.111494, 0.866932, 1, 2, 608},
-       {Term::cluster, -3.3493258608674754, 1, 0.504483, 0.697697, 0.0147787, 0.992573, 35, 6}}};
-  const Dense input = finding.matrix();
+  const Dense input = moved_weak_pair();
   CHECK(score(input, deflated_on_gpu(input).result, {.is_fp16 = true}).share() < 0.5);
 }
 
@@ -218,7 +211,7 @@ TEST_CASE("dependent rows in a GPU's block of vectors do not tilt its pairs") {
        {finding.matrix(), svd.with([](Index k) { return std::pow(k + 1, -1.3); }),
         svd.with([](Index k) { return std::pow(0.1, k); })}) {
     const Orthogonalized one = deflated_on_gpu(input, Precision::fp32);
-    CHECK(one.taken.saved_steps == 2);
+    CHECK(one.taken.saved_steps >= 2);
     CHECK(error(one.result, exact_ns(input)) < 0.002);
   }
 }

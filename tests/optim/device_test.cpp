@@ -113,12 +113,13 @@ void check_copies() {
   for (const Index count : {3, 16, 2051}) {
     for (const Index offset : {0, 1, 8}) {
       const auto to = view_of<To>(filled(1, size, 7));
-      const auto slab = [count](auto* data) {
-        return detail::Slab{reinterpret_cast<std::byte*>(data),
-                            detail::scalar_type<std::decay_t<decltype(*data)>>(), 1, count, count};
+      const auto buffer = [count](auto* data) {
+        return detail::BatchBuffer{reinterpret_cast<std::byte*>(data),
+                                   detail::scalar_type<std::decay_t<decltype(*data)>>(), 1, count,
+                                   count};
       };
-      detail::copy_matrices(GpuExecutor(exec), 1, {1, count}, slab(from.data()),
-                            slab(to.data() + offset));
+      detail::map_matrices(GpuExecutor(exec), 1, {1, count}, detail::Copy{}, buffer(from.data()),
+                           buffer(to.data() + offset));
       CHECK(dense(to) == tabulate(1, size, [&](Index, Index j) {
               return j >= offset && j < offset + count ? values(0, j - offset) : 7;
             }));

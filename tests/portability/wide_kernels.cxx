@@ -14,7 +14,7 @@ struct Kernels {
 
 template struct Kernels<SumSquares, PassWith<Load, MuonUpdate>, Normalize,
                         PassWith<Store, MuonUpdate>, PassWith<UpdateElements, AdamWUpdate>,
-                        Epilogue<Float16, float, 64>, Mirror<Float16, 64>, CopyMatrices<Slab, Slab>,
-                        FillWithZeros>;
+                        Epilogue<Float16, float, 64>, Mirror<Float16, 64>,
+                        MapMatrices<Copy, BatchBuffer, BatchBuffer>, FillWithZeros>;
 
 }  // namespace kmuon::detail

@@ -22,7 +22,7 @@ KERNELS = {
     "UpdateElements": (2, 2),
     "Epilogue": (2, 2),
     "Mirror": (1, 1),
-    "CopyMatrices": (2, 2),
+    "MapMatrices": (2, 2),
     "FillWithZeros": (0, 1),
 }
 

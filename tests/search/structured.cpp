@@ -167,6 +167,17 @@ Dense hidden_ties() {
   });
 }
 
+Dense moved_weak_pair() {
+  const Structured finding{
+      74,
+      227,
+      {{Term::constant, 0.00030369874581397571, 1, 0.58774, 0.904207, 0.137186, 0.970689, 128, 108},
+       {Term::constant, -0.14920033248024703, -1, 0.153696, 0.0562026, 0.0193148, 1, 10, 197},
+       {Term::cluster, -3.0928976598647675, -1, 0.0501629, 0.111494, 0.866932, 1, 2, 608},
+       {Term::cluster, -3.3493258608674754, 1, 0.504483, 0.697697, 0.0147787, 0.992573, 35, 6}}};
+  return finding.matrix();
+}
+
 Structured random_input(Random& random, Sides sides) {
   const double side =
       log_uniform(random, static_cast<double>(sides.least), static_cast<double>(sides.most + 1));

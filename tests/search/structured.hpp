@@ -38,6 +38,8 @@ std::ostream& operator<<(std::ostream& out, const Structured& input);
 /// Equal entries in all rows but those that `fast` samples. It is deflated, and then fails the
 /// probe.
 Dense hidden_ties();
+/// A matrix of 74 × 227, one of whose weak pairs is moved by rounding R to fp16.
+Dense moved_weak_pair();
 
 /// The range of the short side. The long one is up to four times that.
 struct Sides {

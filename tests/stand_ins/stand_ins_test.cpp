@@ -77,30 +77,27 @@ TEST_CASE("sums of device memory go through the host and through no tree, and no
   const Communicator comm(DeviceAware{MpiTransport(MPI_COMM_WORLD)});
   const int w = comm.size();
   detail::Channel& channel = detail::channel_of(comm);
-  for (const Index blocks : {Index{1}, Index{w} - 1, Index{w}}) {
-    std::vector<double> memory(3 * blocks + 3);
-    const auto bytes = std::as_writable_bytes(std::span(memory));
-    device_memory = bytes;
-    int copies = 0;
-    const detail::Region all{
-        bytes, {}, [&](std::span<std::byte> device, std::byte* host, bool down) {
-          ++copies;
-          std::copy_n(down ? device.data() : host, device.size(), down ? host : device.data());
-        }};
-    const detail::Region whole = all.part(0, 24 * blocks);
-    std::iota(memory.begin(), memory.end(), 0);
-    channel.reduce_scatter(whole, NumberType::fp64, 24,
-                           all.part(24 * blocks, comm.rank() < blocks ? 24 : 0));
-    if (comm.rank() < blocks) CHECK(memory.back() == w * (3 * comm.rank() + 2));
-    channel.all_reduce(whole, NumberType::fp64, Combine::sum);
-    CHECK(memory[2] == 2 * w);
+  std::vector<double> memory(3 * Index{w} + 3);
+  const auto bytes = std::as_writable_bytes(std::span(memory));
+  device_memory = bytes;
+  int copies = 0;
+  const detail::Region all{bytes, {}, [&](std::span<std::byte> device, std::byte* host, bool down) {
+                             ++copies;
+                             std::copy_n(down ? device.data() : host, device.size(),
+                                         down ? host : device.data());
+                           }};
+  const detail::Region whole = all.part(0, Index{24} * w);
+  std::iota(memory.begin(), memory.end(), 0);
+  channel.reduce_scatter(whole, NumberType::fp64, 24, all.part(Index{24} * w, 24));
+  CHECK(memory.back() == w * (3 * comm.rank() + 2));
+  channel.all_reduce(whole, NumberType::fp64, Combine::sum);
+  CHECK(memory[2] == 2 * w);
 
-    copies = 0;
-    memory[0] = comm.rank() + 1;
-    channel.all_gather(whole, 24);
-    CHECK(memory[0] == 1);
-    CHECK(copies == 0);
-  }
+  copies = 0;
+  memory[0] = comm.rank() + 1;
+  channel.all_gather(whole, 24);
+  CHECK(memory[0] == 1);
+  CHECK(copies == 0);
   device_memory = {};
 }
 

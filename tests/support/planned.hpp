@@ -20,7 +20,7 @@ struct Planned {
     const detail::Tensor model =
         detail::contiguous(nullptr, ScalarType::fp32, partition.shape(), order);
     add_problems(tensors, {detail::spread_of(partition, settings.world), mesh.get()},
-                 partition.shape(), detail::cut(model, form), model.type,
+                 partition.shape(), detail::matricize(model, form), model.type,
                  [&](const detail::Block&) { return work; });
   }
   [[nodiscard]] detail::DistributedPlan plan() const {

@@ -34,5 +34,7 @@ template <class T>
 void check(const RowSort<T>& task);
 template <class T>
 void check(const Diagonalization<T>& task);
+template <class T>
+void check(const CholeskyInversion<T>& task);
 
 }  // namespace kmuon::detail

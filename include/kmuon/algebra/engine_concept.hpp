@@ -145,6 +145,13 @@ KOKKOS_FUNCTION auto lower(const Eigenpairs<Values, Vectors>& result,
       operand_in(result.values), operand_in(result.vectors), operand_in(pairs.of).as_const()};
 }
 
+template <class Engine, AnyMatrix Result, class S>
+auto lower(const Result& result, const InverseCholesky<S>& factor) {
+  check_factorization<Engine, S, Result>();
+  return CholeskyInversion<typename Engine::value_type>{
+      operand_in(result), operand_in(factor.of).as_const(), factor.shift, factor.least_pivot};
+}
+
 /// What `value` needs of an engine: one number, of one matrix, into memory that the engine picks.
 template <class Engine, Algebraic A, Measure M>
 auto lower_to_number(const Reduction<A, M>& reduction) {

@@ -54,6 +54,29 @@ struct Eigenpairs {
 
 namespace detail {
 
+template <AnyMatrix S>
+struct InverseCholesky {
+  S of;
+  float shift, least_pivot;
+};
+
+/// Of S = W·Wᵀ, the lower triangle whose product with W has orthonormal rows, to fp32's accuracy.
+/// Pivots are those of W with rows of norm 1. None is below the `shift`, and the rows are
+/// orthogonal only to about that. A row whose pivot is below `least_pivot` becomes zeros.
+template <AnyMatrix S>
+InverseCholesky<S> inverse_cholesky(const S& s, float shift, float least_pivot) {
+  return {s, shift, least_pivot};
+}
+
+template <class T>
+struct CholeskyInversion {
+  static constexpr int largest_side = 96;
+
+  Operand<T> inverse;
+  Operand<const T> of;
+  float shift, least_pivot;
+};
+
 template <class T>
 struct Orthonormalization {
   Operand<T> rows;

@@ -1,7 +1,7 @@
 // The first and the last pass of a batch. A rule's prologue and epilogue are fused into them.
 #pragma once
 
-#include <kmuon/algebra/slab.hpp>
+#include <kmuon/algebra/batch_buffer.hpp>
 #include <kmuon/batch/slot.hpp>
 
 namespace kmuon::detail {
@@ -24,7 +24,7 @@ struct Entry {
   bool is_staged = false;  // other ranks hold some of it, so it was put together on the stage
   BufferRows stage{};
   Index weights_at = 0;  // so many bytes further on the stage, if the function reads them
-  int kind = 0;          // in the local plan
+  int function = 0;      // in the local plan
   Chunks chunks{};       // its batch's matrices may be larger, and are then filled up with zeros
 
   /// Calls body(position, count) for the rows that a task of its batch has of it, if any.
@@ -52,7 +52,7 @@ struct Load {
 
   Batch batch;
   Chunks chunks;
-  Slab input;
+  BatchBuffer input;
   SumOfSquares* sums;  // null if nothing is to be normalized
 
   template <class Update, class Team>
@@ -94,7 +94,7 @@ struct LoadWeights {
 
   Batch batch;
   Chunks chunks;
-  Slab weights;
+  BatchBuffer weights;
 
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team, Index index) const {
@@ -118,9 +118,8 @@ struct KeptState {
 
   [[nodiscard]] KOKKOS_FUNCTION Target write(Position at) const {
     const Entry& entry = batch.entries[at.matrix];
-    const StatePiece& piece =
-        batch.slots[entry.slot].pieces[entry.corner.matrix * per_matrix + number];
-    return piece.memory.from(at.row * columns + at.column);
+    const Target* const states = batch.slots[entry.slot].matrix_states;
+    return states[entry.corner.matrix * per_matrix + number].from(at.row * columns + at.column);
   }
   [[nodiscard]] KOKKOS_FUNCTION Source read(Position at) const { return write(at).to_read(); }
   [[nodiscard]] KOKKOS_FUNCTION bool rows_adjoin(Index) const { return true; }
@@ -131,7 +130,7 @@ struct Store {
 
   Batch batch;
   Chunks chunks;
-  Slab result;
+  BatchBuffer result;
 
   template <class Update, class Team>
   KOKKOS_FUNCTION void run(const Team& team, Index index) const {

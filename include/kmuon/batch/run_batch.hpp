@@ -35,19 +35,19 @@ struct BatchOf {
 /// Brings the matrices' state to the function, and returns those parts that must go back.
 template <class Executor>
 std::vector<Index> load_state(const EngineOn<Executor, float>& engine, const BatchOf& batch,
-                              std::span<Slab> state) {
+                              std::span<BatchBuffer> state) {
   std::vector<Index> copied;
   for (Index i = 0; i < std::ssize(state) && !engine.rehearses(); ++i) {
-    Slab& slab = state[i];
-    const KeptState kept{batch.on_device, i, std::ssize(state), slab.columns};
-    if (batch.slot->pieces == nullptr) {  // a single call keeps none
-      fill_with_zeros(engine, slab.data, slab.bytes(batch.count));
-    } else if (RunsBlocks<Executor> && batch.count == 1 && kept.write({}).type == slab.type) {
+    BatchBuffer& buffer = state[i];
+    const KeptState kept{batch.on_device, i, std::ssize(state), buffer.columns};
+    if (batch.slot->matrix_states == nullptr) {  // a single call keeps none
+      fill_with_zeros(engine, buffer.data, buffer.bytes(batch.count));
+    } else if (RunsBlocks<Executor> && batch.count == 1 && kept.write({}).type == buffer.type) {
       // A single matrix's state can serve where it lies, if the host can see where that is.
-      slab.data = kept.write({}).data;
-      slab.row_stride = slab.columns;
+      buffer.data = kept.write({}).data;
+      buffer.row_stride = buffer.columns;
     } else {
-      copy_matrices(engine, batch.count, {slab.rows, slab.columns}, kept, slab);
+      map_matrices(engine, batch.count, {buffer.rows, buffer.columns}, Copy{}, kept, buffer);
       copied.push_back(i);
     }
   }
@@ -65,9 +65,9 @@ void run_batch(const EngineOn<Executor, float>& engine, const MatrixFunction& fu
   b.fill_padding(engine);
   if (is_real)
     kernels.load(engine.executor, b.tasks(), {batch.on_device, b.chunks, b.input, b.sums});
-  std::vector<Slab> state = function.take_state(arena, batch.count);
+  std::vector<BatchBuffer> state = function.take_state(arena, batch.count);
   const std::vector<Index> copied = load_state(engine, batch, state);
-  Slab weight;
+  BatchBuffer weight;
   if (function.problem.work->reads_weight) {
     weight = function.take_matrices(arena, batch.count);
     engine.for_each(b.tasks(), LoadWeights{batch.on_device, b.chunks, weight});
@@ -79,14 +79,14 @@ void run_batch(const EngineOn<Executor, float>& engine, const MatrixFunction& fu
   const auto report = [&](Index i, const auto& taken) {
     if (is_real) batch.outcomes[batch.entries[i].slot].note(batch.entries[i].corner.matrix, taken);
   };
-  const Slab result =
+  const BatchBuffer result =
       function(engine, b,
                FunctionCall<Executor>{report, &kernels.function, state, weight,
                                       is_real ? batch.slot->clock : 1, numbers, batch.ranks});
 
   for (const Index i : copied) {
-    copy_matrices(engine, batch.count, {state[i].rows, state[i].columns}, state[i],
-                  KeptState{batch.on_device, i, std::ssize(state), state[i].columns});
+    map_matrices(engine, batch.count, {state[i].rows, state[i].columns}, Copy{}, state[i],
+                 KeptState{batch.on_device, i, std::ssize(state), state[i].columns});
   }
   if (is_real) kernels.store(engine.executor, b.tasks(), {batch.on_device, b.chunks, result});
 }

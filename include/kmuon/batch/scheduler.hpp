@@ -50,27 +50,25 @@ class Scheduler {
     Workspace& workspace;
     std::byte* stage;
     Collectives* ranks;
-    TableFor<double, Executor>* notes;
   };
 
-  /// As few batches of each kind as fit, and those of like size.
+  /// As few batches of each function as fit, and those of like size.
   void size_batches(std::span<const RuleKernels<Executor>> kernels);
   void run_entries(const Call& call, const Executor& executor, std::span<const Entry> entries,
                    const Entry* on_device, Arena& arena) const;
   /// How many of the first entries can be one batch.
   [[nodiscard]] Index batch_size(const Call& call, std::span<const Entry> entries) const;
   void run_shared(const Call& call);
-  void run_draw(const Call& call, const Executor& executor, Index draw, int worker) const;
-  void run_solo(const Call& call);
+  void run_thread_batch(const Call& call, const Executor& executor, Index number, int worker) const;
+  void run_per_thread(const Call& call);
 
   ExecSpace exec_;
   int threads_;
   LocalPlan plan_;
-  TableFor<Entry, Executor> entries_;  // the shared ones that are active
-  TableFor<double, Executor> notes_;
-  std::vector<Index> batch_sizes_;        // by kind
+  TableFor<Entry, Executor> entries_;     // the shared ones that are active
+  std::vector<Index> batch_sizes_;        // by function
   std::vector<WorkSharingGroup> groups_;  // by thread
-  Index solo_bytes_ = 0;
+  Index thread_bytes_ = 0;
   Index workspace_bytes_ = 0;
 };
 
@@ -80,53 +78,49 @@ Scheduler<Executor>::Scheduler(const ExecSpace& exec, LocalPlan plan,
     : exec_(exec),
       threads_(Executor(exec).workers()),
       plan_(std::move(plan)),
-      batch_sizes_(plan_.kinds.size()),
+      batch_sizes_(plan_.functions.size()),
       groups_(threads_) {
   plan_.divide_among(threads_);
   entries_ = {"kmuon::ns::entries", std::ssize(plan_.shared)};
   size_batches(kernels);
   std::pair<int, Index> last;
-  for (Index i = 0; i < plan_.draws(); ++i) {
-    const auto own = std::pair(plan_.draw(i)[0].kind, std::ssize(plan_.draw(i)));
+  for (Index i = 0; i < plan_.thread_batches(); ++i) {
+    const auto own =
+        std::pair(plan_.thread_batch(i)[0].function, std::ssize(plan_.thread_batch(i)));
     if (std::exchange(last, own) == own) continue;
-    const MatrixFunction& kind = plan_.kinds[own.first];
+    const MatrixFunction& function = plan_.functions[own.first];
     for (const Index count : {Index{1}, own.second}) {  // others may have no gradient
       const Rehearsal alone =
-          rehearse_batch(Executor(exec_, 1), kind, kernels[kind.problem.rule], count);
-      solo_bytes_ = std::max(solo_bytes_, alone.bytes);
+          rehearse_batch(Executor(exec_, 1), function, kernels[function.problem.rule], count);
+      thread_bytes_ = std::max(thread_bytes_, alone.bytes);
     }
   }
   workspace_bytes_ =
-      std::max(workspace_bytes_, std::min<Index>(threads_, plan_.draws()) * solo_bytes_);
+      std::max(workspace_bytes_, std::min<Index>(threads_, plan_.thread_batches()) * thread_bytes_);
 }
 
 template <class Executor>
 void Scheduler<Executor>::size_batches(std::span<const RuleKernels<Executor>> kernels) {
   const Executor executor(exec_, threads_);
   const Index room = executor.batch_bytes();
-  Index notes = 0;
-  for (const Entry& entry : plan_.shared) ++batch_sizes_[entry.kind];
-  for (std::size_t i = 0; i < plan_.kinds.size(); ++i) {
-    const MatrixFunction& kind = plan_.kinds[i];
+  for (const Entry& entry : plan_.shared) ++batch_sizes_[entry.function];
+  for (std::size_t i = 0; i < plan_.functions.size(); ++i) {
+    const MatrixFunction& function = plan_.functions[i];
     const auto rehearse = [&](Index size) {
-      return rehearse_batch(executor, kind, kernels[kind.problem.rule], size);
+      return rehearse_batch(executor, function, kernels[function.problem.rule], size);
     };
     const Index count = batch_sizes_[i];
     if (count == 0) continue;
     Index most = plan_.is_sliced() ? count : 1;
-    for (Index too_many = kind.is_alone ? 0 : count + 1; most + 1 < too_many;) {
+    for (Index too_many = function.is_alone ? 0 : count + 1; most + 1 < too_many;) {
       const Index middle = (most + too_many) / 2;
       (rehearse(middle).bytes <= room ? most : too_many) = middle;
     }
     const Index size = batch_sizes_[i] = ceil_div(count, ceil_div(count, most));
     // Some may have no gradient, and an interleaved batch may take more than a larger one.
-    for (const Index active : std::set{Index{1}, std::min(kind.lanes, size), size}) {
-      const Rehearsal needs = rehearse(active);
-      workspace_bytes_ = std::max(workspace_bytes_, needs.bytes);
-      notes = std::max(notes, needs.notes);
-    }
+    for (const Index active : std::set{Index{1}, std::min(function.lanes, size), size})
+      workspace_bytes_ = std::max(workspace_bytes_, rehearse(active).bytes);
   }
-  if (notes > 0) notes_ = {"kmuon::engine::notes", notes};
 }
 
 template <class Executor>
@@ -136,19 +130,19 @@ void Scheduler<Executor>::run(Slots<Executor>& slots, Workspace& workspace, std:
   if (arenas.empty()) arenas.push_back(Arena::in<ExecSpace>());
   arenas.resize(std::max<std::size_t>(arenas.size(), 1 + threads_));
   arenas[0].lend(std::span(workspace.data, workspace_bytes_));
-  const Call call{slots, workspace, stage, ranks, &notes_};
+  const Call call{slots, workspace, stage, ranks};
   run_shared(call);
-  run_solo(call);
+  run_per_thread(call);
 }
 
 template <class Executor>
 void Scheduler<Executor>::run_entries(const Call& call, const Executor& executor,
                                       std::span<const Entry> entries, const Entry* on_device,
                                       Arena& arena) const {
-  const MatrixFunction& function = plan_.kinds[entries[0].kind];
+  const MatrixFunction& function = plan_.functions[entries[0].function];
   Slots<Executor>& slots = call.slots;
-  run_batch(make_engine<float>(executor, EngineKind::portable, Precision::fp32, arena, call.notes),
-            function, slots.kernels[function.problem.rule],
+  run_batch(make_engine<float>(executor, EngineKind::portable, Precision::fp32, arena), function,
+            slots.kernels[function.problem.rule],
             {std::ssize(entries),
              {slots.table.on_device(), on_device, call.stage},
              entries,
@@ -161,9 +155,10 @@ void Scheduler<Executor>::run_entries(const Call& call, const Executor& executor
 template <class Executor>
 Index Scheduler<Executor>::batch_size(const Call& call, std::span<const Entry> entries) const {
   const auto clock = [&](const Entry& entry) { return call.slots.table[entry.slot].clock; };
-  const bool sees_clock = plan_.kinds[entries[0].kind].problem.has_function();
+  const bool sees_clock = plan_.functions[entries[0].function].problem.has_function();
   const auto fits = [&](const Entry& entry) {
-    return entry.kind == entries[0].kind && (!sees_clock || clock(entry) == clock(entries[0]));
+    return entry.function == entries[0].function &&
+           (!sees_clock || clock(entry) == clock(entries[0]));
   };
   return std::ranges::find_if_not(entries, fits) - entries.begin();
 }
@@ -177,21 +172,23 @@ void Scheduler<Executor>::run_shared(const Call& call) {
   entries_.upload(exec_);
   for (Index first = 0, size = 0; first < count; first += size) {
     const Entry* const leader = &entries_[first];
-    size = batch_size(call, std::span(leader, std::min(count - first, batch_sizes_[leader->kind])));
+    size = batch_size(call,
+                      std::span(leader, std::min(count - first, batch_sizes_[leader->function])));
     run_entries(call, Executor(exec_, threads_), std::span(leader, size),
                 entries_.on_device() + first, call.workspace.arenas[0]);
   }
 }
 
 template <class Executor>
-void Scheduler<Executor>::run_draw(const Call& call, const Executor& executor, Index draw,
-                                   int worker) const {
+void Scheduler<Executor>::run_thread_batch(const Call& call, const Executor& executor, Index number,
+                                           int worker) const {
   Arena& arena = call.workspace.arenas[1 + worker];
-  arena.lend(std::span(call.workspace.data + worker * solo_bytes_, solo_bytes_));
+  arena.lend(std::span(call.workspace.data + worker * thread_bytes_, thread_bytes_));
   std::array<Entry, most_lanes> active;
   const auto is_active = [&](const Entry& entry) { return call.slots.table[entry.slot].active; };
   std::span<const Entry> rest(
-      active.begin(), std::ranges::copy_if(plan_.draw(draw), active.begin(), is_active).out);
+      active.begin(),
+      std::ranges::copy_if(plan_.thread_batch(number), active.begin(), is_active).out);
   for (Index size = 0; !rest.empty(); rest = rest.subspan(size)) {
     size = batch_size(call, rest);
     run_entries(call, executor, rest.first(size), rest.data(), arena);
@@ -199,11 +196,14 @@ void Scheduler<Executor>::run_draw(const Call& call, const Executor& executor, I
 }
 
 template <class Executor>
-void Scheduler<Executor>::run_solo([[maybe_unused]] const Call& call) {
+void Scheduler<Executor>::run_per_thread([[maybe_unused]] const Call& call) {
   if constexpr (on_cpu) {
-    const Index count = plan_.draws();
-    const auto flops_of = [this](const Entry& entry) { return plan_.kinds[entry.kind].flops; };
-    const Index helpers = count > 0 && gains_from_help(flops_of(plan_.solo[0])) ? threads_ - 1 : 0;
+    const Index count = plan_.thread_batches();
+    const auto flops_of = [this](const Entry& entry) {
+      return plan_.functions[entry.function].flops;
+    };
+    const Index helpers =
+        count > 0 && gains_from_help(flops_of(plan_.per_thread[0])) ? threads_ - 1 : 0;
     std::atomic<Index> begun = 0;
     std::atomic_flag has_failed;
     std::exception_ptr failure;  // of a rule's function, which must not leave its thread
@@ -213,15 +213,15 @@ void Scheduler<Executor>::run_solo([[maybe_unused]] const Call& call) {
         while (i == worker && begun < count) std::this_thread::yield();
         return WorkSharingGroup::help(groups_);
       }
-      const Entry& entry = plan_.draw(i).front();
+      const Entry& entry = plan_.thread_batch(i).front();
       // The scratch of several matrices has no room for helpers.
       const bool takes_help =
-          helpers > 0 && plan_.draw(i).size() == 1 && gains_from_help(flops_of(entry));
+          helpers > 0 && plan_.thread_batch(i).size() == 1 && gains_from_help(flops_of(entry));
       WorkSharingGroup* const group = takes_help ? &groups_[worker] : nullptr;
       if (group != nullptr) group->open(flops_of(entry));
       if (helpers > 0 && i == worker) ++begun;
       try {
-        run_draw(call, Executor(group), i, worker);
+        run_thread_batch(call, Executor(group), i, worker);
       } catch (...) {
         if (!has_failed.test_and_set()) failure = std::current_exception();
       }

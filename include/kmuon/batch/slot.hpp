@@ -10,14 +10,6 @@ namespace kmuon::detail {
 inline constexpr int max_state = 4;
 inline constexpr std::size_t max_update_bytes = 128;
 
-/// One matrix's part of a state that has its own shape. Its rows adjoin.
-struct StatePiece {
-  Target memory;  // null on a rank that does not have it
-  Index size;
-  Index shared_at;  // where replicated state lies in the array that the ranks sum; else -1
-  bool is_sent;     // by this rank, into that array
-};
-
 struct Slot {
   bool active;  // it has a gradient
   bool starts;  // its state is zero, whatever the memory holds
@@ -28,9 +20,10 @@ struct Slot {
   alignas(8) std::byte update[max_update_bytes];
   Block block;
   std::byte* buffers[max_state];
-  std::byte* master;         // null without one
-  const std::byte* seen;     // null, or 16-bit weights for `adopt_written_weights`
-  const StatePiece* pieces;  // for each matrix in turn; null where no state is kept
+  std::byte* master;      // null without one
+  const std::byte* seen;  // null, or 16-bit weights for `adopt_written_weights`
+  // Each matrix's states in turn, whose rows adjoin. One that this rank lacks has null data.
+  const Target* matrix_states;  // null where no state is kept
   MatrixStack gradient;
   MatrixStack weight;
   MatrixStack state;  // the layout of the buffers, of the master and of `seen`

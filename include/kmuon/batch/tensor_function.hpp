@@ -24,7 +24,7 @@ class TensorFunction {
   void run(const Tensor& input, const Tensor& output);
   [[nodiscard]] Index workspace_bytes() const { return scheduler_.workspace_bytes(); }
 
-  Cut cut;
+  Matricized matricized;
   std::vector<Problem> problems;  // by block
   Slots<Executor> slots;
 
@@ -40,7 +40,7 @@ class TensorFunction {
   Scheduler<Executor> scheduler_;
   Buffer<ExecSpace> memory_, state_;
   Workspace workspace_;
-  TableFor<StatePiece, Executor> pieces_;
+  TableFor<Target, Executor> matrix_states_;
   Index calls_ = 0;
   std::optional<std::pair<Tensor, Tensor>> last_call_;
 };
@@ -50,8 +50,8 @@ TensorFunction<ExecSpace>::TensorFunction(const ExecSpace& exec, const Tensor& m
                                           const MatrixForm& form,
                                           const std::shared_ptr<const MatrixWork>& work,
                                           ScalarType source, const AnyFunction<Executor>& function)
-    : cut(detail::cut(model, form)),
-      slots(std::ssize(cut.blocks),
+    : matricized(detail::matricize(model, form)),
+      slots(std::ssize(matricized.blocks),
             {{launch_pass<CopyUpdate>, launch_pass<CopyUpdate>, nullptr, nullptr, function}}),
       exec_(exec),
       model_(model),
@@ -63,7 +63,7 @@ TensorFunction<ExecSpace>::TensorFunction(const ExecSpace& exec, const Tensor& m
 
 template <class ExecSpace>
 void TensorFunction<ExecSpace>::make_state(ScalarType type) {
-  std::vector<Index> sizes;  // in the order of the slots' pieces
+  std::vector<Index> sizes;  // in the order of the slots' matrix states
   for (const Problem& problem : problems) {
     for (Index matrix = 0; matrix < problem.matrices && !problem.work->state.empty(); ++matrix) {
       for (const MatrixState& own : problem.work->state)
@@ -73,21 +73,21 @@ void TensorFunction<ExecSpace>::make_state(ScalarType type) {
   if (sizes.empty()) return;
   state_ = {"kmuon::ns::state", std::reduce(sizes.begin(), sizes.end()) * size_of(type)};
   fill_with_zeros(Executor(exec_), state_.data(), state_.size());
-  pieces_ = {"kmuon::ns::pieces", std::ssize(sizes)};
+  matrix_states_ = {"kmuon::ns::matrix_states", std::ssize(sizes)};
   Target next{state_.data(), type};
-  for (Index i = 0; i < std::ssize(sizes); next = next.from(sizes[i++]))
-    pieces_[i] = {next, sizes[i], -1, false};
-  pieces_.upload(exec_);
+  for (Index i = 0; i < std::ssize(sizes); next = next.from(sizes[i++])) matrix_states_[i] = next;
+  matrix_states_.upload(exec_);
 }
 
 template <class ExecSpace>
 LocalPlan TensorFunction<ExecSpace>::local_plan(const std::shared_ptr<const MatrixWork>& work,
                                                 ScalarType source) {
   LocalPlan plan(Executor::processor);
-  for (int slot = 0; slot < std::ssize(cut.blocks); ++slot) {
-    problems.push_back({cut.blocks[slot], cut.matrices, source, work_for(work, cut.blocks[slot])});
+  for (int slot = 0; slot < std::ssize(matricized.blocks); ++slot) {
+    problems.push_back({matricized.blocks[slot], matricized.matrices, source,
+                        work_for(work, matricized.blocks[slot])});
     slots.outcomes[slot] = Outcome(problems.back());
-    for (Index matrix = 0; matrix < cut.matrices; ++matrix)
+    for (Index matrix = 0; matrix < matricized.matrices; ++matrix)
       plan.add(problems.back(), {slot, {matrix, 0, 0}});
   }
   return plan;
@@ -104,17 +104,17 @@ void TensorFunction<ExecSpace>::run(const Tensor& input, const Tensor& output) {
           "the output overlaps the input without being the very same view");
   // The same views leave the slots as they are, so that a GPU needs no upload and no wait.
   if (last_call_ != std::pair(input, output)) {
-    for (Index i = 0; i < std::ssize(cut.blocks); ++i)
-      slots.table[i] =
-          CopyUpdate::slot(cut.blocks[i], fold(input, cut.folding), fold(output, cut.folding));
+    for (Index i = 0; i < std::ssize(matricized.blocks); ++i)
+      slots.table[i] = CopyUpdate::slot(matricized.blocks[i], fold(input, matricized.folding),
+                                        fold(output, matricized.folding));
     last_call_ = {input, output};
   }
   ++calls_;
-  const StatePiece* pieces = pieces_.on_device();
+  const Target* states = matrix_states_.on_device();
   for (Index i = 0; i < std::ssize(problems) && problems[i].has_function(); ++i) {
     slots.table[i].clock = calls_;
-    slots.table[i].pieces = pieces;
-    pieces += cut.matrices * std::ssize(problems[i].work->state);
+    slots.table[i].matrix_states = states;
+    states += matricized.matrices * std::ssize(problems[i].work->state);
   }
   slots.table.upload(exec_);
   for (Outcome& outcome : slots.outcomes) outcome.most = {};

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <kmuon/comm/transport.hpp>
+#include <kmuon/core/memory.hpp>
 
 namespace kmuon {
 
@@ -37,12 +38,9 @@ Region region_in(const ExecSpace& exec, std::span<std::byte> bytes,
                  bool on_device = !can_reach<Kokkos::DefaultHostExecutionSpace, MemorySpace>) {
   if (!on_device) return {bytes, std::move(owner)};
   return {bytes, std::move(owner), [exec](std::span<std::byte> device, std::byte* host, bool down) {
-            using Unmanaged = Kokkos::MemoryTraits<Kokkos::Unmanaged>;
-            const Kokkos::View<char*, MemorySpace, Unmanaged> there(
-                reinterpret_cast<char*>(device.data()), device.size());
-            const Kokkos::View<char*, Kokkos::HostSpace, Unmanaged> here(
-                reinterpret_cast<char*>(host), device.size());
-            down ? Kokkos::deep_copy(exec, here, there) : Kokkos::deep_copy(exec, there, here);
+            using Host = Kokkos::HostSpace;
+            down ? copy_bytes<Host, MemorySpace>(exec, host, device.data(), device.size())
+                 : copy_bytes<MemorySpace, Host>(exec, device.data(), host, device.size());
             wait_for(exec);
           }};
 }

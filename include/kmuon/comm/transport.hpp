@@ -39,12 +39,12 @@ struct Parcel {
 using Poll = std::function<bool()>;
 
 /// A transport only starts operations, and throws if one fails. Numbering, deadlines, staging and
-/// the other collectives are the Communicator's. `block` is in bytes: rank r's part of a whole
-/// starts at r·block, and late parts may be short or empty. Parcels between two ranks arrive in
-/// the order in which they were started. One that `reaches_devices` gets device memory as it lies,
-/// but not for its two sums if it has a member `sums_on_devices()` that is false. One
-/// that queues its work on a GPU's stream has a member `stream()`, and gets one operation at a
-/// time.
+/// the other collectives are the Communicator's. A whole has a part of `block` bytes for each rank.
+/// Parcels between two ranks arrive in the order in which they were started.
+///
+/// One that `reaches_devices` gets device memory as it lies, but not for its two sums if it has a
+/// member `sums_on_devices()` that is false. One that queues its work on a GPU's stream has a
+/// member `stream()`, and gets one operation at a time.
 template <class T>
 concept Transport = std::move_constructible<T> &&
                     requires(T transport, Numbers numbers, std::span<std::byte> bytes,

@@ -116,6 +116,21 @@ struct Elements {
 
 Elements elements(const Tensor& tensor, const AxisOrder& order);
 
+/// Evenly spaced lines of such a row, as the rows of one matrix.
+struct Lines {
+  Elements all;
+  Index first = 0;
+  Index stride = 0;
+
+  [[nodiscard]] KOKKOS_FUNCTION Row<std::byte> write(Position at) const {
+    return all.write(first + at.row * stride + at.column);
+  }
+  [[nodiscard]] KOKKOS_FUNCTION Row<const std::byte> read(Position at) const {
+    return write(at).to_read();
+  }
+  [[nodiscard]] KOKKOS_FUNCTION bool rows_adjoin(Index length) const { return stride == length; }
+};
+
 /// In `order`, the axes before `first_row_axis` count matrices, and those from `first_column_axis`
 /// on are columns.
 struct Folding {

@@ -79,12 +79,13 @@ struct Quoted {
 std::ostream& operator<<(std::ostream& out, Quoted quoted);
 
 /// Runs `action`, and starts the message of any InvalidArgument with what it was about.
-template <class Action, class... Subject>
+/// Amid a step it must become a plain Error, since something has changed.
+template <class Exception = InvalidArgument, class Action, class... Subject>
 decltype(auto) concerning(const Action& action, const Subject&... subject) {
   try {
     return action();
   } catch (const InvalidArgument& error) {
-    throw InvalidArgument(concat(subject..., ": ", error.what()));
+    throw Exception(concat(subject..., ": ", error.what()));
   }
 }
 

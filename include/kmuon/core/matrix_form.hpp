@@ -73,7 +73,7 @@ struct Block {
   bool operator==(const Block&) const = default;
 };
 
-struct Cut {
+struct Matricized {
   Folding folding;  // oriented so that rows run along the tensor's memory, if that is real
   Index matrices = 0;
   std::vector<Block> blocks;
@@ -82,7 +82,7 @@ struct Cut {
   void swap();
 };
 
-Cut cut(const Tensor& tensor, const MatrixForm& form);
+Matricized matricize(const Tensor& tensor, const MatrixForm& form);
 /// Why the fold is probably a mistake, if it makes mere vectors of a tensor that holds a matrix.
 std::optional<std::string> doubt_about_fold(const Shape& shape, const MatrixForm& form);
 /// The outputs of all of a tensor's matrices together.

@@ -27,6 +27,15 @@ View allocate(const std::string& label, Index size) {
   }
 }
 
+/// Queues a copy from one memory space to another.
+template <class ToSpace, class FromSpace, class ExecSpace>
+void copy_bytes(const ExecSpace& exec, void* to, const void* from, std::size_t bytes) {
+  using Unmanaged = Kokkos::MemoryTraits<Kokkos::Unmanaged>;
+  Kokkos::deep_copy(
+      exec, Kokkos::View<char*, ToSpace, Unmanaged>(static_cast<char*>(to), bytes),
+      Kokkos::View<const char*, FromSpace, Unmanaged>(static_cast<const char*>(from), bytes));
+}
+
 /// Copies of a view share its memory, which a workspace must not.
 struct MoveOnly {
   MoveOnly() = default;
@@ -107,13 +116,8 @@ class Table : MoveOnly {
 
   /// Waits for the kernels that fill it.
   void download(const ExecSpace& exec) {
-    download(exec, [&] { wait_for(exec); });
-  }
-  /// wait() returns once all that was queued before its call is done.
-  template <class Wait>
-  void download([[maybe_unused]] const ExecSpace& exec, const Wait& wait) {
     if constexpr (Mirrored) Kokkos::deep_copy(exec, pinned_, device_);
-    wait();
+    wait_for(exec);
     if (Mirrored && bytes() > 0) std::memcpy(host_.data(), pinned_.data(), bytes());
     state_ = State::arrived;
   }

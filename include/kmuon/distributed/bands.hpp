@@ -4,22 +4,9 @@
 
 #include <kmuon/distributed/distribution.hpp>
 #include <kmuon/distributed/subset.hpp>
+#include <kmuon/kernels/portable/packing.hpp>
 
 namespace kmuon::detail {
-
-KOKKOS_INLINE_FUNCTION constexpr Index triangle_size(Index side) { return side * (side + 1) / 2; }
-
-/// A matrix as it travels: row after row, and of a symmetric one only the lower triangle.
-struct PackedShape {
-  Index rows;
-  Index columns;
-  bool symmetric;
-
-  [[nodiscard]] KOKKOS_FUNCTION Index start_of(Index row) const {
-    return symmetric ? triangle_size(row) : row * columns;
-  }
-  [[nodiscard]] KOKKOS_FUNCTION Index size() const { return start_of(rows); }
-};
 
 /// Bands of about equal size.
 struct Bands {

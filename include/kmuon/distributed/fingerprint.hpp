@@ -25,15 +25,15 @@ struct FingerprintOf {
   void add(const Partition& partition, ScalarType type, const MatrixForm& form) const;
 };
 
-/// Collective. Orients every cut as rank 0 does, and returns whether that changed one. A small
+/// Collective. Orients all matrices as rank 0 does, and returns whether that changed one. A small
 /// shard need not show its layout, and the layout decides the bits.
-template <class Range, class CutOf>
-bool orient_as_rank_0(const Communicator& comm, Range& items, const CutOf& cut_of) {
+template <class Range, class MatricesOf>
+bool orient_as_rank_0(const Communicator& comm, Range& items, const MatricesOf& matrices_of) {
   std::string own;
-  for (auto& item : items) own += std::invoke(cut_of, item).folding.swapped ? 's' : '-';
+  for (auto& item : items) own += std::invoke(matrices_of, item).folding.swapped ? 's' : '-';
   const std::string common = comm.broadcast(own);
   for (std::size_t i = 0; i < own.size(); ++i) {
-    if (own[i] != common[i]) std::invoke(cut_of, items[i]).swap();
+    if (own[i] != common[i]) std::invoke(matrices_of, items[i]).swap();
   }
   return own != common;
 }

@@ -103,12 +103,12 @@ Pipeline<Executor>::Pipeline(const ExecSpace& exec, const Communicator& comm,
     std::optional<Subset> sharers;
     if (const MatrixPlacement* const shared = round.shared_by(comm.rank())) sharers = shared->ranks;
     const Index sums =
-        sharers ? Sharing<Executor>::bytes_for(local.kinds[0], std::ssize(route.entries)) : 0;
+        sharers ? Sharing<Executor>::bytes_for(local.functions[0], std::ssize(route.entries)) : 0;
     rounds_.push_back(
         {{exec, std::move(local), slots.kernels}, sharers, sums, exchange_of(route.there)});
-    for (const Transfer& leg : route.back) {
-      rounds_.back().back.push_back(exchange_of(leg));
-      back = greater(back, leg.wire_bytes);
+    for (const Transfer& exchange : route.back) {
+      rounds_.back().back.push_back(exchange_of(exchange));
+      back = greater(back, exchange.wire_bytes);
     }
     workspace = greater(workspace, rounds_.back().scheduler.workspace_bytes() + sums);
     stage = greater(stage, route.stage_bytes);
@@ -157,9 +157,9 @@ void Pipeline<Executor>::compute() {
 
 template <class Executor>
 void Pipeline<Executor>::scatter() {
-  for (const Exchange& leg : rounds_[round_].back) {
+  for (const Exchange& exchange : rounds_[round_].back) {
     finish(going_, wire_back_);
-    going_ = start(leg, wire_back_);
+    going_ = start(exchange, wire_back_);
   }
 }
 

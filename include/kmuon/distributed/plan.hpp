@@ -19,7 +19,7 @@ struct MatrixPlacement {
   double flops;
   Subset ranks{};
   bool tall = false;  // whether slices are of rows
-  int leg = 0;        // results that go to many replicas return a few at a time
+  int exchange = 0;   // results that go to many replicas return a few at a time
 
   [[nodiscard]] bool is_shared() const { return ranks.size > 1; }
   /// What one rank works on, which may be nothing.
@@ -30,7 +30,7 @@ struct MatrixPlacement {
 /// matrices that are all alike.
 struct Round {
   std::vector<MatrixPlacement> matrices;
-  int legs = 1;
+  int exchanges_back = 1;
 
   /// The first of the rank's batch, or null.
   [[nodiscard]] const MatrixPlacement* shared_by(int rank) const;

@@ -40,7 +40,7 @@ struct ShardPlacement {
     const int position = mesh->position_of_rank[rank];
     return position / mesh->size * spread.replicas + position % spread.replicas;
   }
-  [[nodiscard]] int holder(int shard, int replica) const {
+  [[nodiscard]] int rank_with(int shard, int replica) const {
     return mesh->rank_at[replica / spread.replicas * mesh->size + shard * spread.replicas +
                          replica % spread.replicas];
   }
@@ -101,7 +101,7 @@ struct ShardedProblem : Problem {
   [[nodiscard]] std::vector<Patch> patches(const Area& area, int shard) const;
   [[nodiscard]] Index held(const Area& area, int shard) const;
   /// Shards outside this range have nothing of the area.
-  [[nodiscard]] ShardRange holders(const Area& area) const;
+  [[nodiscard]] ShardRange shards_of(const Area& area) const;
   /// Whether `rank` has all of the area, and no other rank any of it.
   [[nodiscard]] bool is_private(const Area& area, int rank) const {
     return sharding.replicas() == 1 && held(area, sharding.shard_of(rank)) == area.size();
@@ -111,13 +111,13 @@ struct ShardedProblem : Problem {
 /// One for each block of a tensor. `source` is its type, and work_of(block) the block's work.
 template <class WorkOf>
 void add_problems(std::vector<ShardedProblem>& problems, const ShardPlacement& sharding,
-                  const Shape& shape, const Cut& cut, ScalarType source, const WorkOf& work_of,
-                  int rule = 0) {
-  for (const Block& block : cut.blocks) {
-    problems.push_back({{block, cut.matrices, source, work_of(block), rule},
+                  const Shape& shape, const Matricized& matricized, ScalarType source,
+                  const WorkOf& work_of, int rule = 0) {
+  for (const Block& block : matricized.blocks) {
+    problems.push_back({{block, matricized.matrices, source, work_of(block), rule},
                         sharding,
                         shape,
-                        cut.folding,
+                        matricized.folding,
                         arithmetic_type(source)});
   }
 }

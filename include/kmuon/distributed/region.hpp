@@ -1,7 +1,6 @@
 #pragma once
 
 #include <kmuon/comm/communicator.hpp>
-#include <kmuon/core/scalar.hpp>
 #include <kmuon/exec/executor.hpp>
 
 namespace kmuon::detail {
@@ -14,11 +13,6 @@ Region region_of(const typename Executor::execution_space& exec,
   return region_in<typename Executor::execution_space::memory_space>(
       exec, std::span(buffer.data(), buffer.size()), buffer.owner(),
       Executor::processor == Processor::gpu);
-}
-
-/// That in which numbers of a type are summed.
-inline NumberType summed_as(ScalarType type) {
-  return is_wide(type) ? NumberType::fp64 : NumberType::fp32;
 }
 
 }  // namespace kmuon::detail

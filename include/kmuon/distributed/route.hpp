@@ -36,7 +36,7 @@ struct Transfer {
 struct Route {
   Transfer there;
   std::vector<Entry> entries;  // what the rank works on
-  std::vector<Transfer> back;  // one for each leg
+  std::vector<Transfer> back;  // one for each exchange
   Index stage_bytes = 0;
 };
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <kmuon/batch/local_plan.hpp>
-#include <kmuon/distributed/packing.hpp>
+#include <kmuon/distributed/bands.hpp>
 #include <kmuon/distributed/subset_channel.hpp>
 
 namespace kmuon::detail {

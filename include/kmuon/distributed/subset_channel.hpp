@@ -7,22 +7,6 @@
 
 namespace kmuon::detail {
 
-struct AddReceived {
-  static constexpr const char* label = "kmuon::distributed::add";
-
-  Source terms;
-  Target sums;
-  Chunks chunks;
-
-  template <class Team>
-  KOKKOS_FUNCTION void operator()(const Team& team, Index index) const {
-    const Chunk chunk = chunks[index];
-    map_elements(
-        team, sums.type, chunk.columns, [](const auto& term, auto& sum) { sum += term; },
-        terms.from(chunk.first_column), sums.from(chunk.first_column));
-  }
-};
-
 /// The blocks lie in the first half of its buffer, and a sum's terms arrive in the second.
 template <class Executor>
 class SubsetChannel {
@@ -47,10 +31,8 @@ class SubsetChannel {
     for (const Hop& hop : reduce_scatter_hops(ranks_, rank_, start)) {
       take(hop, terms_);
       for (const auto& [peer, offset, bytes] : hop.receives) {
-        const AddReceived task{{terms_.bytes.data() + offset, type},
-                               {blocks() + offset, type},
-                               {1, bytes / size_of(type)}};
-        Executor(exec_).for_each(task.chunks.count(), task);
+        map_matrices(Executor(exec_), 1, {1, bytes / size_of(type)}, Add{},
+                     Lines{{terms_.bytes.data() + offset, type}}, Lines{{blocks() + offset, type}});
       }
     }
   }

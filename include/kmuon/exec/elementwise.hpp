@@ -170,21 +170,35 @@ KOKKOS_INLINE_FUNCTION void map_elements(const Team& team, ScalarType type, Inde
   }
 }
 
+struct Copy {
+  double factor = 1;
+
+  template <class Real>
+  KOKKOS_FUNCTION void operator()(const Real& from, Real& to) const {
+    to = static_cast<Real>(factor) * from;
+  }
+};
+
+struct Add {
+  KOKKOS_FUNCTION void operator()(const auto& term, auto& sum) const { sum += term; }
+};
+
+struct Zero {
+  KOKKOS_FUNCTION void operator()(const auto&, auto& to) const { to = 0; }
+};
+
 template <class Team, class From, class To>
 KOKKOS_INLINE_FUNCTION void copy_elements(const Team& team, Index count, const From& from,
                                           const To& to, double factor = 1) {
-  const auto copy = [factor](const auto& source, auto& target) {
-    target = static_cast<std::remove_reference_t<decltype(target)>>(factor) * source;
-  };
-  map_elements(team, wider(from.type, to.type), count, copy, from, to);
+  map_elements(team, wider(from.type, to.type), count, Copy{factor}, from, to);
 }
 
-/// Between two batches of matrices, which have read(position) and write(position).
-template <class From, class To>
-struct CopyMatrices {
-  static constexpr const char* label = "kmuon::copy";
+template <class Op, class From, class To>
+struct MapMatrices {
+  static constexpr const char* label = "kmuon::map";
 
   Chunks chunks;
+  Op op;
   From from;
   To to;
 
@@ -192,15 +206,19 @@ struct CopyMatrices {
   KOKKOS_FUNCTION void operator()(const Team& team, Index index) const {
     const bool adjoin = from.rows_adjoin(chunks.columns) && to.rows_adjoin(chunks.columns);
     for_rows(chunks, index, adjoin, [&](Position at, Index count) {
-      copy_elements(team, count, from.read(at), to.write(at));
+      const auto source = from.read(at);
+      const auto target = to.write(at);
+      map_elements(team, wider(source.type, target.type), count, op, source, target);
     });
   }
 };
 
-template <class Executor, class From, class To>
-void copy_matrices(const Executor& executor, Index count, Chunks chunks, const From& from,
-                   const To& to) {
-  executor.for_each(count * chunks.count(), CopyMatrices<From, To>{chunks, from, to});
+/// Calls op(from, to) on the elements of two batches of matrices, whose types are known at run
+/// time. They have read(position), write(position) and rows_adjoin(length).
+template <class Executor, class Op, class From, class To>
+void map_matrices(const Executor& executor, Index count, Chunks chunks, const Op& op,
+                  const From& from, const To& to) {
+  executor.for_each(count * chunks.count(), MapMatrices<Op, From, To>{chunks, op, from, to});
 }
 
 struct FillWithZeros {
@@ -300,12 +318,30 @@ KOKKOS_INLINE_FUNCTION SumOfSquares sum_of_squares(const Team& team, Index count
                           : sum_of_squares<float>(team, count, row);
 }
 
-template <class Team>
-KOKKOS_INLINE_FUNCTION SquaresByUnit add_up(const Team& team, const SumOfSquares* sums,
-                                            Index count) {
-  return {team.sum(count, [sums](Index i) { return SquaresByUnit::of(sums[i]).small; }),
-          team.sum(count, [sums](Index i) { return SquaresByUnit::of(sums[i]).plain; }),
-          team.sum(count, [sums](Index i) { return SquaresByUnit::of(sums[i]).large; })};
-}
+/// Adds the chunks' sums up to totals, of `per_total` chunks each, or else of their `ranges`.
+struct AddSums {
+  static constexpr const char* label = "kmuon::add_sums";
+
+  struct Range {
+    Index first;
+    Index count;
+  };
+
+  const SumOfSquares* sums;
+  Index per_total;
+  SquaresByUnit* totals;
+  const Range* ranges = nullptr;
+
+  template <class Team>
+  KOKKOS_FUNCTION void operator()(const Team& team, Index index) const {
+    const Range range = ranges == nullptr ? Range{index * per_total, per_total} : ranges[index];
+    const SumOfSquares* const own = sums + range.first;
+    const SquaresByUnit total{
+        team.sum(range.count, [own](Index i) { return SquaresByUnit::of(own[i]).small; }),
+        team.sum(range.count, [own](Index i) { return SquaresByUnit::of(own[i]).plain; }),
+        team.sum(range.count, [own](Index i) { return SquaresByUnit::of(own[i]).large; })};
+    team.once([&] { totals[index] = total; });
+  }
+};
 
 }  // namespace kmuon::detail

@@ -84,6 +84,11 @@ struct HostExecutor {
   static void fetch(const T* values, std::span<T> copies) {
     std::copy_n(values, copies.size(), copies.begin());
   }
+  /// The way back. The values must stay as they are until the next wait.
+  template <class T>
+  static void send(std::span<const T> values, T* copies) {
+    std::ranges::copy(values, copies);
+  }
 
  private:
   void launch_threads(const std::string& name, Index count, LoopBody body) const {
@@ -145,13 +150,16 @@ struct DeviceExecutor {
 
   template <class T>
   void fetch(const T* values, std::span<T> copies) const {
-    using Unmanaged = Kokkos::MemoryTraits<Kokkos::Unmanaged>;
-    using Memory = typename ExecSpace::memory_space;
-    Kokkos::deep_copy(*exec,
-                      Kokkos::View<T*, Kokkos::HostSpace, Unmanaged>(copies.data(), copies.size()),
-                      Kokkos::View<const T*, Memory, Unmanaged>(values, copies.size()));
+    copy_bytes<Kokkos::HostSpace, Memory>(*exec, copies.data(), values, copies.size_bytes());
     wait_for(*exec);
   }
+  template <class T>
+  void send(std::span<const T> values, T* copies) const {
+    copy_bytes<Memory, Kokkos::HostSpace>(*exec, copies, values.data(), values.size_bytes());
+  }
+
+ private:
+  using Memory = typename ExecSpace::memory_space;
 };
 
 template <class T, class Executor>

@@ -10,9 +10,9 @@ namespace kmuon::detail {
 struct Buffers {
   Index count;
   Chunks chunks;  // of one matrix, without the zeros that may fill its sides up
-  SlabLayout layout;
-  Slab input{};  // which may lie in one of the two
-  Slab x{}, y{};
+  BatchLayout layout;
+  BatchBuffer input{};  // which may lie in one of the two
+  BatchBuffer x{}, y{};
   SumOfSquares* sums = nullptr;                 // by chunk, if it wants the input's squares summed
   std::array<std::span<std::byte>, 2> zeros{};  // what must be zeros before the load
 

@@ -64,14 +64,10 @@ namespace detail {
 template <class Executor, class T>
 using MatricesOn = RuleMatrices<MatrixFor<EngineOn<Executor, T>>>;
 
-/// Runs a user's code where an InvalidArgument must not say that nothing has changed.
-template <class Action, class... Subject>
-auto amid_step(const Action& action, const Subject&... subject) {
-  try {
-    return action();
-  } catch (const InvalidArgument& error) {
-    throw Error(concat(subject..., ": ", error.what()));
-  }
+/// Refuses extents that no matrix can have.
+inline void require_valid_extents(const MatrixWork& work) {
+  for (const auto [rows, cols] : work.scratch) std::ignore = Shape{rows, cols};
+  for (const MatrixState& own : work.state) std::ignore = Shape{own.extents.rows, own.extents.cols};
 }
 
 /// A `function`, compiled for floats and for doubles.
@@ -94,7 +90,7 @@ class AnyFunction {
               "it returned neither x nor y");
       return result;
     };
-    return amid_step(call, "the function of ", owner_);
+    return concerning<Error>(call, "the function of ", owner_);
   }
 
  private:

@@ -22,8 +22,8 @@ template <class Executor>
 struct FunctionCall {
   Report report;
   const AnyFunction<Executor>* function = nullptr;  // the rule's, which a rehearsal may lack
-  std::span<const Slab> state{};                    // as `take_state` has it
-  Slab weight{};
+  std::span<const BatchBuffer> state{};             // as `take_state` has it
+  BatchBuffer weight{};
   Index clock = 1;
   std::span<const Index> numbers{};
   Collectives* ranks = nullptr;
@@ -36,15 +36,15 @@ class MatrixFunction {
 
   /// For a batch of `count`. With an `input`, nothing is to be loaded.
   [[nodiscard]] Buffers take_buffers(Arena& arena, Index count,
-                                     const std::optional<Slab>& input = {}) const;
-  [[nodiscard]] std::vector<Slab> take_state(Arena& arena, Index count) const;
+                                     const std::optional<BatchBuffer>& input = {}) const;
+  [[nodiscard]] std::vector<BatchBuffer> take_state(Arena& arena, Index count) const;
   /// In the shape and the type of the function's x.
-  [[nodiscard]] Slab take_matrices(Arena& arena, Index count) const;
+  [[nodiscard]] BatchBuffer take_matrices(Arena& arena, Index count) const;
 
   /// Returns where the result is.
   template <class Executor>
-  Slab operator()(const EngineOn<Executor, float>& engine, const Buffers& buffers,
-                  const FunctionCall<Executor>& call) const;
+  BatchBuffer operator()(const EngineOn<Executor, float>& engine, const Buffers& buffers,
+                         const FunctionCall<Executor>& call) const;
 
   /// The bytes of a batch's matrices, without what the engine or the rule's function takes.
   [[nodiscard]] Index matrix_bytes(Index count) const;
@@ -63,8 +63,8 @@ class MatrixFunction {
 
  private:
   template <class Executor, class T>
-  Slab call_functions(const EngineOn<Executor, T>& engine, Slab x, Slab y,
-                      const FunctionCall<Executor>& call) const;
+  BatchBuffer call_functions(const EngineOn<Executor, T>& engine, BatchBuffer x, BatchBuffer y,
+                             const FunctionCall<Executor>& call) const;
 
   std::shared_ptr<const MatrixWork> variant_work_;  // of a variant that is a function
   std::optional<PolarPlan> polar_;
@@ -75,20 +75,21 @@ class MatrixFunction {
 };
 
 template <class Executor>
-Slab MatrixFunction::operator()(const EngineOn<Executor, float>& any, const Buffers& b,
-                                const FunctionCall<Executor>& call) const {
-  const Slab input = polar_ ? polar_of_batch(any, *polar_, b, call.ranks, call.report) : b.input;
+BatchBuffer MatrixFunction::operator()(const EngineOn<Executor, float>& any, const Buffers& b,
+                                       const FunctionCall<Executor>& call) const {
+  const BatchBuffer input =
+      polar_ ? polar_of_batch(any, *polar_, b, call.ranks, call.report) : b.input;
   if (!problem.has_function()) return input;
 
-  const auto for_function = [&](Slab buffer) {
+  const auto for_function = [&](BatchBuffer buffer) {
     if (buffer.type != storage_type(precision_, problem.block.is_complex))
       return take_matrices(*any.arena, b.count);
     std::tie(buffer.rows, buffer.columns) = std::pair(slice.rows, slice.columns);
     return buffer;
   };
-  Slab x = for_function(b.x), y = for_function(b.y);
+  BatchBuffer x = for_function(b.x), y = for_function(b.y);
   if (input.data == y.data) std::swap(x, y);
-  if (input.data != x.data) copy_matrices(any, b.count, b.chunks, input, x);
+  if (input.data != x.data) map_matrices(any, b.count, b.chunks, Copy{}, input, x);
   const auto in = [&]<class T>(T) {
     auto engine = any.template in<T>(engine_, precision_);
     static_cast<EngineSettings&>(engine) = {any.arena, {b.count, row_multiple_}};
@@ -98,21 +99,22 @@ Slab MatrixFunction::operator()(const EngineOn<Executor, float>& any, const Buff
 }
 
 template <class Executor, class T>
-Slab MatrixFunction::call_functions(const EngineOn<Executor, T>& engine, Slab x, Slab y,
-                                    const FunctionCall<Executor>& call) const {
+BatchBuffer MatrixFunction::call_functions(const EngineOn<Executor, T>& engine, BatchBuffer x,
+                                           BatchBuffer y,
+                                           const FunctionCall<Executor>& call) const {
   const Block& block = problem.block;
   const bool flipped = !block.outputs_are_rows;
   const Position& corner = slice.corner;
-  std::span<const Slab> state = call.state;
+  std::span<const BatchBuffer> state = call.state;
 
   const auto apply = [&]<class Engine>(const auto* function, const Engine& own,
                                        const MatrixWork& work, std::size_t states) {
     using General = MatrixFor<Engine>;
-    const auto by_outputs = [&](const Slab& slab) {
-      const auto matrices = own.template as_matrices<General>(slab.as_parts());
+    const auto by_outputs = [&](const BatchBuffer& buffer) {
+      const auto matrices = own.template as_matrices<General>(buffer.as_parts());
       return flipped ? transposed(matrices) : matrices;
     };
-    Slab no_weight = x;
+    BatchBuffer no_weight = x;
     no_weight.data = nullptr;
     RuleMatrices<General> m{by_outputs(x),
                             by_outputs(y),
@@ -127,8 +129,8 @@ Slab MatrixFunction::call_functions(const EngineOn<Executor, T>& engine, Slab x,
                             Placement(call.ranks),
                             call.numbers};
     const Arena::Scope scope(*own.arena);
-    for (const Slab& slab : state.first(states))
-      m.state.push_back(own.template as_matrices<General>(slab));
+    for (const BatchBuffer& buffer : state.first(states))
+      m.state.push_back(own.template as_matrices<General>(buffer));
     state = state.subspan(states);
     for (const auto [rows, cols] : work.scratch) m.scratch.push_back(own.scratch(rows, cols));
     if (!own.rehearses()) {
@@ -159,9 +161,9 @@ Choice polar_in_place(const EngineOn<Executor, float>& engine, const Tensor& x,
   constexpr Processor processor = Executor::processor;
   const Index batch = x.shape[0], outputs = x.shape[1], inputs = x.shape[2];
   const bool by_rows = x.strides[2] == 1;
-  const Slab all{static_cast<std::byte*>(x.data), x.type,
-                 by_rows ? outputs : inputs,      by_rows ? inputs : outputs,
-                 x.strides[by_rows ? 1 : 2],      x.strides[0]};
+  const BatchBuffer all{static_cast<std::byte*>(x.data), x.type,
+                        by_rows ? outputs : inputs,      by_rows ? inputs : outputs,
+                        x.strides[by_rows ? 1 : 2],      x.strides[0]};
   const Block block{outputs, inputs, 0, 0, all.rows, all.columns, by_rows, is_complex(x.type)};
   const auto planned = [&] {
     return MatrixFunction({block, batch, x.type, work_for(polar_alone(options), block)}, {},
@@ -186,13 +188,14 @@ Choice polar_in_place(const EngineOn<Executor, float>& engine, const Tensor& x,
     const Buffers b = function.take_buffers(*engine.arena, count, all.from(first));
     b.fill_padding(engine);
     if (b.sums != nullptr) engine.for_each(b.tasks(), SumChunks{b.chunks, b.input, b.sums});
-    const std::vector<Slab> state = function.take_state(*engine.arena, count);
-    for (const Slab& slab : state) fill_with_zeros(engine, slab.data, slab.bytes(count));
+    const std::vector<BatchBuffer> state = function.take_state(*engine.arena, count);
+    for (const BatchBuffer& buffer : state)
+      fill_with_zeros(engine, buffer.data, buffer.bytes(count));
     std::vector<Index> numbers(function.problem.has_function() ? count : 0);
     std::iota(numbers.begin(), numbers.end(), first);
     const auto report = [&](Index i, Taken taken) { outcome.note(first + i, taken); };
-    copy_matrices(
-        engine, count, b.chunks,
+    map_matrices(
+        engine, count, b.chunks, Copy{},
         function(engine, b, FunctionCall<Executor>{report, nullptr, state, {}, 1, numbers}),
         b.input);
   }
@@ -201,9 +204,9 @@ Choice polar_in_place(const EngineOn<Executor, float>& engine, const Tensor& x,
 }
 
 #define KMUON_MATRIX_FUNCTION(Space, prefix)                                                       \
-  prefix template Slab MatrixFunction::operator()(const EngineOn<ExecutorFor<Space>, float>&,      \
-                                                  const Buffers&,                                  \
-                                                  const FunctionCall<ExecutorFor<Space>>&) const;  \
+  prefix template BatchBuffer MatrixFunction::operator()(                                          \
+      const EngineOn<ExecutorFor<Space>, float>&, const Buffers&,                                  \
+      const FunctionCall<ExecutorFor<Space>>&) const;                                              \
   prefix template Choice polar_in_place(const EngineOn<ExecutorFor<Space>, float>&, const Tensor&, \
                                         NewtonSchulz);
 KMUON_FOR_DEFAULT_SPACES(KMUON_MATRIX_FUNCTION, extern)

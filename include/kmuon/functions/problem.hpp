@@ -35,8 +35,8 @@ struct Problem {
     return (has_function() && work->reads_values) ||
            (work->polar && detail::reads_values(*work->polar));
   }
-  /// Problems of one kind can be in one batch.
-  [[nodiscard]] auto kind() const {
+  /// Problems with one key can be in one batch.
+  [[nodiscard]] auto batch_key() const {
     return std::tuple(block.rows, block.columns, arithmetic_type(source), work.get(), is_tall(),
                       has_function() && block.outputs_are_rows);
   }

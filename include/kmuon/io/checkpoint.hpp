@@ -37,8 +37,8 @@ class CheckpointReader {
 
  private:
   const RankFileReader& file_of(int rank);
-  RankFileReader::Piece open_piece(int rank, std::size_t tensor, const std::string& key,
-                                   Index size);
+  RankFileReader::ShardReader open_shard(int rank, std::size_t tensor, const std::string& key,
+                                         Index size);
   template <class Open>
   auto opening(const Open& open) const;
 

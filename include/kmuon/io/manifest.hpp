@@ -40,14 +40,14 @@ struct BufferLayout {
   static constexpr int nobody = -1;  // it is zeros, and gets its memory once its place is known
 
   std::optional<Shape> shape{};  // if it is not shaped and sharded like the weight
-  std::optional<int> holder{};   // the one rank that has it; else such a buffer is replicated
+  std::optional<int> owner{};    // the one rank that has it; else such a buffer is replicated
 
   [[nodiscard]] Partition partition(const Partition& weights) const {
     return shape ? Partition::replicated(*shape) : weights.unpadded();
   }
   /// Whoever holds it.
   bool operator==(const BufferLayout& other) const {
-    return shape == other.shape && holder.has_value() == other.holder.has_value();
+    return shape == other.shape && owner.has_value() == other.owner.has_value();
   }
 };
 

@@ -1,4 +1,4 @@
-// One rank's file of a checkpoint: a safetensors file with a checksum for each block of each piece.
+// One rank's file of a checkpoint: a safetensors file with a checksum for each block of each shard.
 #pragma once
 
 #include <filesystem>
@@ -10,7 +10,7 @@
 
 namespace kmuon::detail {
 
-/// One buffer of one parameter. Each rank file has its shard of it, if any: a piece.
+/// One buffer of one parameter. Each rank file has its shard of it, if any.
 struct SavedTensor {
   const SavedParameter* parameter;
   std::string buffer;
@@ -18,13 +18,13 @@ struct SavedTensor {
 
   [[nodiscard]] bool is_weight() const { return buffer == "weight"; }
   [[nodiscard]] Partition partition() const { return layout.partition(parameter->partition); }
-  /// A piece of it, by the shape of a shard.
-  [[nodiscard]] StoredTensor piece(const Shape& shape) const {
+  /// A shard of it, by its shape.
+  [[nodiscard]] StoredTensor shard(const Shape& shape) const {
     return {buffer + '/' + parameter->name,
             is_weight() ? parameter->dtype : &dtype_of(part_type(parameter->state.type)),
             parameter->complex && !layout.shape ? with_complex_axis(shape) : shape};
   }
-  [[nodiscard]] StoredTensor whole() const { return piece(partition().shape()); }
+  [[nodiscard]] StoredTensor whole() const { return shard(partition().shape()); }
 };
 
 /// In the order in which every rank file has them.
@@ -61,7 +61,7 @@ class RankFileWriter {
 
   /// Call it for each of saved_tensors() of which the rank stores a shard, with its row-major
   /// bytes.
-  void append(std::span<const std::byte> piece);
+  void append(std::span<const std::byte> shard);
   /// Fills in the checksums, and syncs.
   void finish();
 
@@ -72,7 +72,7 @@ class RankFileWriter {
   const Manifest* manifest_;
   int rank_;
   Index end_ = 0;
-  std::vector<std::uint64_t> checksums_;  // of all pieces' blocks
+  std::vector<std::uint64_t> checksums_;  // of all shards' blocks
 };
 
 /// The constructor checks the header against the manifest and the file. All faults are BadFile.
@@ -81,10 +81,10 @@ class RankFileReader {
   RankFileReader(const std::filesystem::path& folder, const Manifest& manifest,
                  std::span<const SavedTensor> tensors, int rank);
 
-  /// Reads parts of one piece, by whole blocks, each of which it verifies.
-  class Piece {
+  /// Reads parts of one shard, by whole blocks, each of which it verifies.
+  class ShardReader {
    public:
-    Piece(const RankFileReader& file, std::size_t tensor, std::string key, Index size);
+    ShardReader(const RankFileReader& file, std::size_t tensor, std::string key, Index size);
     void read(Index first, std::span<std::byte> bytes);
 
    private:

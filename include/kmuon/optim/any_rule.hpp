@@ -37,9 +37,9 @@ class AnyRule {
   void validate(Processor processor);
   /// `work`, once it has passed the same checks.
   [[nodiscard]] MatrixWork valid_work(Index outputs, Index inputs) const;
-  /// The state of a parameter with this cut. Without blocks, only that which has the weight's
+  /// The state of a parameter with these matrices. Without blocks, only that which has the weight's
   /// shape.
-  [[nodiscard]] StateLayout layout(ScalarType weights, const Cut& cut) const;
+  [[nodiscard]] StateLayout layout(ScalarType weights, const Matricized& matricized) const;
 
   std::string name;
   bool has_matrix_work = false;
@@ -118,15 +118,16 @@ struct Works {
   std::map<int, std::shared_ptr<const MatrixWork>> latest;                  // by group
 };
 
-/// Where a piece of a matrix's state lies: the buffer's name, and its first element there.
-struct PieceAddress {
+/// Where one state of one matrix lies: the buffer's name, and its first element there.
+struct StateAddress {
   std::string buffer;
   Index offset;
 };
 
-/// Calls visit(block, matrix, state, address) on each piece of a parameter's matrix state.
-/// Replicated pieces lie end to end in one buffer, and each of the others has a buffer of its own.
-void for_each_piece(const AnyRule& rule, const Cut& cut,
-                    FunctionRef<Index, Index, const MatrixState&, const PieceAddress&> visit);
+/// Calls visit(block, matrix, state, address) on each state of each of a parameter's matrices.
+/// Replicated ones lie end to end in one buffer, and each of the others has a buffer of its own.
+void for_each_matrix_state(
+    const AnyRule& rule, const Matricized& matricized,
+    FunctionRef<Index, Index, const MatrixState&, const StateAddress&> visit);
 
 }  // namespace kmuon::detail

@@ -177,20 +177,20 @@ class Optimizer {
   /// The number of steps applied; skipped ones do not count.
   [[nodiscard]] Index steps() const { return controls().steps; }
   /// The number of those in which this parameter had a gradient.
-  [[nodiscard]] Index steps(Parameter parameter) const { return record_of(parameter).clock; }
+  [[nodiscard]] Index steps(Parameter parameter) const { return info_of(parameter).clock; }
 
   /// How Newton–Schulz treats a Muon parameter, or one block of it, under today's settings.
   [[nodiscard]] Choice choice(Parameter parameter, Index block = 0) {
-    const detail::Record& record = record_of(parameter);
-    const std::vector<detail::Block>& blocks = record.cut.blocks;
+    const detail::ParameterInfo& param = info_of(parameter);
+    const std::vector<detail::Block>& blocks = param.matricized.blocks;
     detail::require(block >= 0 && block < std::ssize(blocks), "parameter ",
-                    detail::Quoted{record.name}, " has ", blocks.size(),
+                    detail::Quoted{param.name}, " has ", blocks.size(),
                     " blocks under Muon, and none numbered ", block);
     const auto polar = registry()
-                           .groups[record.group]
+                           .groups[param.group]
                            ->work(blocks[block].outputs, blocks[block].real_inputs())
                            .polar;
-    detail::require(polar.has_value(), "the rule of parameter ", detail::Quoted{record.name},
+    detail::require(polar.has_value(), "the rule of parameter ", detail::Quoted{param.name},
                     " has no Newton-Schulz");
     return detail::choose(*polar, blocks[block].rows, blocks[block].columns, registry().processor(),
                           blocks[block].is_complex);
@@ -237,20 +237,20 @@ class Optimizer {
     std::map<std::string, detail::Borrowed> lent;
     for (const auto& [name, view] : buffers) lent[name] = view;
     detail::concerning([&] { stepper_->borrow_state(parameter.index, lent, clock); }, "parameter ",
-                       detail::Quoted{record_of(parameter).name});
+                       detail::Quoted{info_of(parameter).name});
     stepper_->trust_master(parameter.index, true);
   }
 
   /// Queues a copy of this rank's shard of `whole` into a buffer that exists.
   template <class Whole>
   void import_state(Parameter parameter, const StateName& buffer, const Whole& whole) {
-    const detail::Record& record = record_of(parameter);
-    const auto cut = [&] {
-      cut_shard(stepper_->exec, partition_of(parameter, buffer), record.window.place, whole,
+    const detail::ParameterInfo& param = info_of(parameter);
+    const auto take_shard = [&] {
+      cut_shard(stepper_->exec, partition_of(parameter, buffer), param.window.place, whole,
                 existing(parameter, buffer));
     };
     if (buffer.text == "master") stepper_->update_master(parameter.index);
-    detail::concerning(cut, "parameter ", detail::Quoted{record.name});
+    detail::concerning(take_shard, "parameter ", detail::Quoted{param.name});
     if (buffer.text == "master") stepper_->trust_master(parameter.index, false);
   }
 
@@ -258,15 +258,15 @@ class Optimizer {
   template <class Whole>
   void export_state(Parameter parameter, const StateName& buffer, const Whole& whole,
                     int root = 0) {
-    const detail::Record& record = record_of(parameter);
-    const auto found = stepper_->sub_communicators.find(record.group);
+    const detail::ParameterInfo& param = info_of(parameter);
+    const auto found = stepper_->sub_communicators.find(param.group);
     if (buffer.text == "master") stepper_->update_master(parameter.index);
     const auto gather = [&] {
       gather_shards(stepper_->exec,
                     found == stepper_->sub_communicators.end() ? communicator() : found->second,
                     partition_of(parameter, buffer), existing(parameter, buffer), whole, root);
     };
-    detail::concerning(gather, "parameter ", detail::Quoted{record.name});
+    detail::concerning(gather, "parameter ", detail::Quoted{param.name});
   }
 
   [[nodiscard]] Counters counters() const {
@@ -290,12 +290,12 @@ class Optimizer {
   }
   std::optional<TensorRef<typename ExecSpace::memory_space>> find_state(Parameter parameter,
                                                                         const StateName& buffer) {
-    const detail::Record& record = record_of(parameter);
+    const detail::ParameterInfo& param = info_of(parameter);
     const auto& kept = stepper_->state(parameter.index);
-    if (buffer.text != "weight" && (record.clock == 0 || !kept.memory.contains(buffer.text)))
+    if (buffer.text != "weight" && (param.clock == 0 || !kept.memory.contains(buffer.text)))
       return std::nullopt;
     const detail::Tensor tensor =
-        buffer.text == "weight" ? record.callers_weight().tensor : kept.tensor(record, buffer.text);
+        buffer.text == "weight" ? param.callers_weight().tensor : kept.tensor(param, buffer.text);
     return {{tensor.data, tensor.type, tensor.shape, Order::row_major, tensor.strides}};
   }
   TensorRef<typename ExecSpace::memory_space> existing(Parameter parameter,
@@ -311,16 +311,15 @@ class Optimizer {
     const auto found = buffers.find(buffer.text);
     const detail::BufferLayout layout =
         found == buffers.end() ? detail::BufferLayout{} : found->second;
-    detail::require(!layout.holder, "its ", buffer.text,
-                    " is on one rank alone; use state() there");
-    const detail::Record& record = record_of(parameter);
-    const Partition& partition = record.window.partition;
-    return record.replica && buffer.text == "weight" ? Partition::replicated(partition.shape())
-                                                     : layout.partition(partition);
+    detail::require(!layout.owner, "its ", buffer.text, " is on one rank alone; use state() there");
+    const detail::ParameterInfo& param = info_of(parameter);
+    const Partition& partition = param.window.partition;
+    return param.replica && buffer.text == "weight" ? Partition::replicated(partition.shape())
+                                                    : layout.partition(partition);
   }
 
-  [[nodiscard]] const detail::Record& record_of(Parameter parameter) const {
-    return registry().records[registry().index_of(parameter)];
+  [[nodiscard]] const detail::ParameterInfo& info_of(Parameter parameter) const {
+    return registry().params[registry().index_of(parameter)];
   }
   [[nodiscard]] detail::Registry& registry() const { return stepper_->registry; }
   [[nodiscard]] detail::Controls& controls() const { return stepper_->controls; }

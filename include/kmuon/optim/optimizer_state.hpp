@@ -54,8 +54,8 @@ class OptimizerState {
   // These two do nothing to a parameter without a master.
   /// The master takes over the weights that the caller has written.
   void update_master(Index i);
-  /// The master wins over the record's weights as they are now. One that `is_held` may be written
-  /// at any time.
+  /// The master wins over the parameter's weights as they are now. One that `is_held` may be
+  /// written at any time.
   void trust_master(Index i, bool is_held);
 
   void save(const std::filesystem::path& folder, const SaveOptions& options,
@@ -77,7 +77,7 @@ class OptimizerState {
     bool is_master_held = false;
   };
 
-  [[nodiscard]] Index count() const { return std::ssize(registry.records); }
+  [[nodiscard]] Index count() const { return std::ssize(registry.params); }
   Kept& kept(Index i);
   void require_whole() const;
   /// Gives state to the parameters that are about to take their first step, and to no other that
@@ -92,7 +92,7 @@ class OptimizerState {
   /// Collective. From now on only their owners have these replicated parameters' state.
   void give_to_owners(std::span<const Index> parameters);
   /// An owner works on a copy of its part of the caller's weights, which may have changed.
-  void copy_owned_weights(const Record& record) const;
+  void copy_owned_weights(const ParameterInfo& param) const;
 
   bool torn_ = false;       // a step began to write, and did not end
   bool is_placed_ = false;  // all matrix state is on the ranks that the plan names

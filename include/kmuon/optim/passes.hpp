@@ -5,81 +5,9 @@
 #include <vector>
 
 #include <kmuon/batch/scheduler.hpp>
+#include <kmuon/batch/segments.hpp>
 
 namespace kmuon::detail {
-
-/// Some elements of a parameter, whose slot has them all as one row.
-struct Segment {
-  Index slot;
-  Position at;
-  Index count;
-};
-
-enum class Quantity : std::uint8_t { gradient, momentum, weight };
-
-struct SumSquares {
-  static constexpr const char* label = "kmuon::optim::norms";
-
-  const Slot* slots;
-  const Segment* segments;
-  Quantity quantity;
-  SumOfSquares* sums;
-
-  template <class Team>
-  KOKKOS_FUNCTION void operator()(const Team& team, Index index) const {
-    const Segment segment = segments[index];
-    const Slot& slot = slots[segment.slot];
-    Row<std::byte> row = slot.gradient.write(segment.at);
-    if (quantity == Quantity::momentum) row = slot.row_of(slot.buffers[0], segment.at);
-    if (quantity == Quantity::weight) row = slot.weight.write(segment.at);
-    // Read as the update will read it: a double too large for a float weight is an infinity.
-    const SumOfSquares sum = sum_of_squares(team, row.data == nullptr ? 0 : segment.count,
-                                            row.to_read(), slot.arithmetic);
-    team.once([&] { sums[index] = sum; });
-  }
-};
-
-/// The segments of one parameter.
-struct SegmentRange {
-  Index first;
-  Index count;
-};
-
-struct AddSegments {
-  static constexpr const char* label = "kmuon::optim::add_norms";
-
-  const SegmentRange* ranges;
-  const SumOfSquares* sums;
-  SumOfSquares* totals;
-
-  template <class Team>
-  KOKKOS_FUNCTION void operator()(const Team& team, Index parameter) const {
-    const auto [first, count] = ranges[parameter];
-    const SumOfSquares total = add_up(team, sums + first, count).total();
-    team.once([&] { totals[parameter] = total; });
-  }
-};
-
-/// The prologue and the epilogue in one pass.
-struct UpdateElements {
-  static constexpr const char* label = "kmuon::optim::update";
-
-  const Slot* slots;
-  const Segment* segments;
-
-  template <class Update, class Team>
-  KOKKOS_FUNCTION void run(const Team& team, Index index) const {
-    const Segment segment = segments[index];
-    const Slot& slot = slots[segment.slot];
-    if (!slot.active) return;
-    const auto op = [element = ElementUpdate<Update>(slot)](const auto& g, auto& weight,
-                                                            auto&... state) {
-      element.epilogue(element.prologue(g, state...), weight, state...);
-    };
-    write_weights<Update, true>(team, slot, segment.at, segment.count, op,
-                                slot.gradient.read(segment.at));
-  }
-};
 
 template <class Executor>
 class Passes {
@@ -124,11 +52,11 @@ class Passes {
     const Executor executor(exec_);
     auto* const sums = reinterpret_cast<SumOfSquares*>(sums_.data());
     executor.for_each(count_, SumSquares{slots.on_device(), segments_.on_device(), quantity, sums});
-    executor.for_each(parameters_, AddSegments{ranges_.on_device(), sums, totals_.on_device()});
+    executor.for_each(parameters_, AddSums{sums, 0, totals_.on_device(), ranges_.on_device()});
     totals_.download(exec_);
     slots.note_wait();
     std::vector<SumOfSquares> totals(parameters_);
-    for (Index i = 0; i < parameters_; ++i) totals[i] = totals_[i];
+    for (Index i = 0; i < parameters_; ++i) totals[i] = totals_[i].total();
     return totals;
   }
 
@@ -154,8 +82,8 @@ class Passes {
   Index count_ = 0;
   TableFor<Segment, Executor> segments_;
   Buffer<ExecSpace> sums_;  // by segment
-  TableFor<SegmentRange, Executor> ranges_;
-  TableFor<SumOfSquares, Executor> totals_;
+  TableFor<AddSums::Range, Executor> ranges_;
+  TableFor<SquaresByUnit, Executor> totals_;
   Index parameters_;
   std::vector<Launch> launches_;
 };

@@ -49,14 +49,14 @@ struct Borrowed {
   std::shared_ptr<const void> keep_alive;
 };
 
-/// The caller's whole views of a parameter that has owners. Its record is that of their shards.
+/// The caller's whole views of a parameter that has owners. All else describes their shards.
 struct Replica {
   Borrowed weight;
   std::optional<Borrowed> gradient;
   Borrowed mean;  // the shard's gradient
 };
 
-struct Record {
+struct ParameterInfo {
   std::string name;
   int group = 0;
   Window window;
@@ -64,8 +64,8 @@ struct Record {
   MatrixForm form;
   Borrowed weight;  // without padding, as is the gradient
   std::optional<Borrowed> gradient{};
-  AxisOrder order{};  // the weight's; state follows it, and so do elementwise passes
-  Cut cut{};          // no blocks under a rule without matrix work
+  AxisOrder order{};        // the weight's; state follows it, and so do elementwise passes
+  Matricized matricized{};  // no blocks under a rule without matrix work
   Index clock = 0;
   std::optional<Replica> replica{};
 
@@ -75,8 +75,9 @@ struct Record {
   [[nodiscard]] const std::optional<Borrowed>& callers_gradient() const {
     return replica ? replica->gradient : gradient;
   }
-  /// The record of this replicated parameter once it has owners.
-  [[nodiscard]] Record owned(const Partition& partition, Borrowed shard, Borrowed mean) const;
+  /// This replicated parameter once it has owners.
+  [[nodiscard]] ParameterInfo owned(const Partition& partition, Borrowed shard,
+                                    Borrowed mean) const;
 };
 
 class Registry {
@@ -98,24 +99,25 @@ class Registry {
   /// Settings are changed in place, so each step checks them again.
   void validate_settings() const;
   /// Refuses a state, if there is one, that the group's settings no longer call for.
-  void require_layout(const Record& record, const StateLayout& state) const;
+  void require_layout(const ParameterInfo& param, const StateLayout& state) const;
 
   [[nodiscard]] int index_of(AnyGroup group) const;
   [[nodiscard]] int index_of(Parameter parameter) const;
 
   std::vector<std::unique_ptr<AnyRule>> groups;
   std::vector<std::shared_ptr<const Mesh>> meshes;  // by group
-  std::vector<Record> records;
+  std::vector<ParameterInfo> params;
 
   [[nodiscard]] Processor processor() const { return processor_; }
   /// The state that a parameter's rule calls for.
-  [[nodiscard]] StateLayout layout_of(const Record& record) const {
-    return groups[record.group]->layout(record.weight.tensor.type, record.cut);
+  [[nodiscard]] StateLayout layout_of(const ParameterInfo& param) const {
+    return groups[param.group]->layout(param.weight.tensor.type, param.matricized);
   }
   void check_apart_from_weights(const char* role, const Tensor& tensor) const;
 
  private:
-  [[nodiscard]] Borrowed checked_gradient(const Borrowed& gradient, const Record& record) const;
+  [[nodiscard]] Borrowed checked_gradient(const Borrowed& gradient,
+                                          const ParameterInfo& param) const;
   Parameter add_entry(const Borrowed& weights, const Borrowed& gradients, const FlatEntry& entry,
                       std::optional<Index> buffer_size);
   void keep_first(std::size_t count);

@@ -38,8 +38,8 @@ Manifest manifest_of(const Registry& registry, const Controls& controls,
 
 /// What a load would make of an optimizer.
 struct Restoration {
-  std::vector<const SavedParameter*> saved;  // by record; null for one that is passed over
-  std::vector<int> records;                  // by saved parameter; -1 likewise
+  std::vector<const SavedParameter*> saved;  // by parameter; null for one that is passed over
+  std::vector<int> params;                   // by saved parameter; -1 likewise
   std::vector<std::unique_ptr<AnyRule>> groups;
   Controls controls;
   Loaded result{};

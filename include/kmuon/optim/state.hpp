@@ -15,7 +15,7 @@ struct Device {
   [[nodiscard]] virtual Region allocate(const std::string& label, Index bytes,
                                         bool zeroed) const = 0;
   virtual void copy(const Tensor& from, const Tensor& to) const = 0;
-  virtual void cut(const Window& window, const Tensor& whole, const Tensor& shard) const = 0;
+  virtual void cut_shard(const Window& window, const Tensor& whole, const Tensor& shard) const = 0;
   virtual void adopt(const AdoptWrittenWeights& task) const = 0;
   virtual void wait() const = 0;
 };
@@ -36,7 +36,7 @@ struct DeviceOf final : Device {
     const Tensor target = permuted(to, order);
     copy_shard(exec, Partition::replicated(target.shape), {}, permuted(from, order), target, true);
   }
-  void cut(const Window& window, const Tensor& whole, const Tensor& shard) const override {
+  void cut_shard(const Window& window, const Tensor& whole, const Tensor& shard) const override {
     copy_shard(exec, window.partition, window.place, whole, shard, true);
   }
   void adopt(const AdoptWrittenWeights& task) const override {
@@ -50,13 +50,13 @@ struct State {
   std::map<std::string, Region, std::less<>> memory{};  // of the buffers that are here
   std::optional<Region> seen{};  // the weights, while the caller may have written to the master
 
-  const Region& allocate(const Device& device, const Record& record, const std::string& name,
+  const Region& allocate(const Device& device, const ParameterInfo& param, const std::string& name,
                          bool zeroed);
-  void allocate_seen(const Device& device, const Record& record);
+  void allocate_seen(const Device& device, const ParameterInfo& param);
   /// One that is not here has null data.
-  [[nodiscard]] Tensor tensor(const Record& record, std::string_view name) const;
+  [[nodiscard]] Tensor tensor(const ParameterInfo& param, std::string_view name) const;
   /// Likewise.
-  [[nodiscard]] Tensor seen_weights(const Record& record) const;
+  [[nodiscard]] Tensor seen_weights(const ParameterInfo& param) const;
 };
 
 }  // namespace kmuon::detail

@@ -23,7 +23,7 @@ StepReport Stepper<Executor>::step(std::optional<LocalGradients> local) {
   Decision decision = preflight_.decide(comm, registry, controls, preparation, squares);
   StepReport report = std::move(decision.report);
   const auto takes_step = [&](Index i) {
-    return registry.records[i].gradient && !std::ranges::binary_search(decision.waiting, i);
+    return registry.params[i].gradient && !std::ranges::binary_search(decision.waiting, i);
   };
 
   if (!report.skipped) {
@@ -35,7 +35,7 @@ StepReport Stepper<Executor>::step(std::optional<LocalGradients> local) {
     torn_ = true;
     for (Index i = 0; i < count(); ++i) {
       if (!takes_step(i)) continue;
-      ++registry.records[i].clock;
+      ++registry.params[i].clock;
       plan->set_update(i, decision.factor);
     }
     for (const Index i : decision.waiting) plan->pass_over(i);
@@ -71,7 +71,7 @@ void Stepper<Executor>::add_parameter_norms(StepReport& report, std::vector<SumO
     std::ranges::copy(plan_->passes.squares(quantity), std::back_inserter(squares));
   const std::vector<double> norms = global_norms(comm, registry, squares);
   for (Index i = 0; i < count(); ++i) {
-    report.parameters.push_back({registry.records[i].name, norms[i] / report.loss_scale,
+    report.parameters.push_back({registry.params[i].name, norms[i] / report.loss_scale,
                                  norms[count() + i], norms[2 * count() + i]});
   }
 }

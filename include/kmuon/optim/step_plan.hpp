@@ -24,8 +24,8 @@ class Problems {
 };
 
 /// Its tensors are matrices in the whole tensor's indices, or else each is one row of the shard.
-Slot make_slot(const Record& record, const State& state, const std::vector<std::string>& buffers,
-               bool as_matrices);
+Slot make_slot(const ParameterInfo& param, const State& state,
+               const std::vector<std::string>& buffers, bool as_matrices);
 
 template <class Executor>
 struct StepPlan {
@@ -42,32 +42,32 @@ struct StepPlan {
 
   /// Points a parameter's slots at its gradient and its state.
   void describe(Index i, const State& state) {
-    const Record& record = registry.records[i];
-    passes.slots[i] = make_slot(record, state, problems.state[record.group], false);
-    if (record.cut.blocks.empty()) return;
-    Slot slot = make_slot(record, state, problems.state[record.group], true);
-    for (Index problem = problems.first[i]; const Block& block : record.cut.blocks) {
+    const ParameterInfo& param = registry.params[i];
+    passes.slots[i] = make_slot(param, state, problems.state[param.group], false);
+    if (param.matricized.blocks.empty()) return;
+    Slot slot = make_slot(param, state, problems.state[param.group], true);
+    for (Index problem = problems.first[i]; const Block& block : param.matricized.blocks) {
       slot.block = block;
-      slot.pieces = matrix_states.pieces_of(problem);
+      slot.matrix_states = matrix_states.of(problem);
       pipeline.slots.table[problem++] = slot;
     }
-    for_pieces(i, [&](StatePiece& piece, int, const PieceAddress& at) {
-      const Target buffer{static_cast<std::byte*>(state.tensor(record, at.buffer).data),
+    for_matrix_states(i, [&](Target& memory, int, const StateAddress& at) {
+      const Target buffer{static_cast<std::byte*>(state.tensor(param, at.buffer).data),
                           part_type(state.layout.type)};
-      piece.memory = buffer.data == nullptr ? buffer : buffer.from(at.offset);
+      memory = buffer.data == nullptr ? buffer : buffer.from(at.offset);
     });
   }
 
   /// Gives a parameter's slots the numbers of this step.
   void set_update(Index i, double gradient_factor) {
-    const Record& record = registry.records[i];
+    const ParameterInfo& param = registry.params[i];
     for_slots(i, [&](Slot& slot) {
       slot.active = true;
-      slot.starts = record.clock == 1;
-      slot.clock = record.clock;
+      slot.starts = param.clock == 1;
+      slot.clock = param.clock;
       slot.gradient_factor = gradient_factor;
-      registry.groups[record.group]->write_update(
-          {record.clock, slot.block.outputs, slot.block.inputs, slot.state.type}, slot);
+      registry.groups[param.group]->write_update(
+          {param.clock, slot.block.outputs, slot.block.inputs, slot.state.type}, slot);
     });
   }
 
@@ -77,9 +77,10 @@ struct StepPlan {
   }
 
   template <class Visit>
-  void for_pieces(Index i, const Visit& visit) {
-    const Record& record = registry.records[i];
-    matrix_states.for_pieces(*registry.groups[record.group], record.cut, problems.first[i], visit);
+  void for_matrix_states(Index i, const Visit& visit) {
+    const ParameterInfo& param = registry.params[i];
+    matrix_states.for_each(*registry.groups[param.group], param.matricized, problems.first[i],
+                           visit);
   }
 
   const Registry& registry;
@@ -92,16 +93,16 @@ struct StepPlan {
  private:
   template <class Visit>
   void for_slots(Index i, const Visit& visit) {
-    const Index blocks = std::ssize(registry.records[i].cut.blocks);
+    const Index blocks = std::ssize(registry.params[i].matricized.blocks);
     if (blocks == 0) visit(passes.slots[i]);
     for (Index b = 0; b < blocks; ++b) visit(pipeline.slots.table[problems.first[i] + b]);
   }
 
   [[nodiscard]] auto members(const std::vector<RuleKernels<Executor>>& kernels) const {
     std::vector<typename Passes<Executor>::Member> all;
-    all.reserve(registry.records.size());
-    for (const Record& record : registry.records)
-      all.push_back({record.weight.tensor.shape.size(), kernels[record.group].update});
+    all.reserve(registry.params.size());
+    for (const ParameterInfo& param : registry.params)
+      all.push_back({param.weight.tensor.shape.size(), kernels[param.group].update});
     return all;
   }
 };

@@ -44,7 +44,7 @@ class Stepper : public OptimizerState {
   std::unique_ptr<StepPlan<Executor>> plan_;
   std::unique_ptr<Replicas<Executor>> replicas_;
   bool takes_local_gradients_ = false;
-  Index oriented_ = 0;  // the parameters whose cuts all ranks have compared
+  Index oriented_ = 0;  // the parameters whose orientations all ranks have compared
 };
 
 template <class Executor>
@@ -140,7 +140,7 @@ void Stepper<Executor>::reduce_to_owners(double weight) {
     plan_.reset();
     together(comm, [this] { make_replicas(); });
   }
-  for (const Record& record : registry.records) copy_owned_weights(record);
+  for (const ParameterInfo& param : registry.params) copy_owned_weights(param);
   auto replicas = std::move(replicas_);  // a failure drops its buffer, as it does a plan's
   replicas->reduce_gradients(share);
   replicas_ = std::move(replicas);
@@ -154,7 +154,7 @@ Loaded Stepper<Executor>::load_everywhere(const std::filesystem::path& folder,
   together(comm, [&] {
     const PlanSettings settings{comm.size(), Executor::processor, {}};
     all.emplace(exec, comm, registry, with_owners(registry, false), settings.bucket_bytes());
-    for (const Record& record : registry.records) copy_owned_weights(record);
+    for (const ParameterInfo& param : registry.params) copy_owned_weights(param);
   });
   Loaded loaded = load(folder, options);
   if (!options.weights) return loaded;
@@ -168,11 +168,11 @@ Loaded Stepper<Executor>::load_everywhere(const std::filesystem::path& folder,
 template <class Executor>
 void Stepper<Executor>::describe_parameters() {
   for (Index i = 0; i < count(); ++i) {
-    const Record& record = registry.records[i];
+    const ParameterInfo& param = registry.params[i];
     Kept& own = kept(i);
-    const auto gradient = record.gradient ? std::optional(record.gradient->tensor) : std::nullopt;
+    const auto gradient = param.gradient ? std::optional(param.gradient->tensor) : std::nullopt;
     if (own.described && own.described_gradient == gradient) continue;
-    if (!own.described) registry.require_layout(record, own.state.layout);
+    if (!own.described) registry.require_layout(param, own.state.layout);
     plan_->describe(i, own.state);
     own.described_gradient = gradient;
     own.described = true;
@@ -182,7 +182,7 @@ void Stepper<Executor>::describe_parameters() {
 template <class Executor>
 void Stepper<Executor>::settle_orientations() {
   if (oriented_ == count()) return;
-  if (orient_as_rank_0(comm, registry.records, &Record::cut)) plan_.reset();
+  if (orient_as_rank_0(comm, registry.params, &ParameterInfo::matricized)) plan_.reset();
   together(comm, [this] {
     make_plan();
     describe_parameters();
@@ -195,9 +195,9 @@ void Stepper<Executor>::place_state() {
   std::vector<Relocation> misplaced;
   for (Index i = 0; i < count() && !is_placed_; ++i) {
     const auto& buffers = state(i).layout.buffers;
-    plan_->for_pieces(i, [&](const StatePiece&, int owner, const PieceAddress& at) {
+    plan_->for_matrix_states(i, [&](const Target&, int owner, const StateAddress& at) {
       const auto found = buffers.find(at.buffer);
-      if (found != buffers.end() && found->second.holder.value_or(owner) != owner)
+      if (found != buffers.end() && found->second.owner.value_or(owner) != owner)
         misplaced.push_back({i, at.buffer, owner});
     });
   }

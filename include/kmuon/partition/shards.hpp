@@ -8,37 +8,6 @@
 namespace kmuon {
 namespace detail {
 
-/// Between evenly spaced lines of a tensor and a part in which they follow each other. Past the
-/// `length` of a line, and from element `end` on, the tensor reads as zeros and is not written.
-struct CopyLines {
-  static constexpr const char* label = "kmuon::partition::copy";
-
-  Elements whole;
-  Index first;
-  Index line_stride;
-  Index length;
-  Index end;
-  Elements part;
-  Chunks chunks;  // of the part's lines
-  bool cutting;
-  double factor = 1;  // for cutting
-
-  template <class Team>
-  KOKKOS_FUNCTION void operator()(const Team& team, Index index) const {
-    for_rows(chunks, index, false, [&](Position at, Index count) {
-      const Index in_whole = first + at.row * line_stride + at.column;
-      const Index in_part = at.row * chunks.columns + at.column;
-      const Index held =
-          greater<Index>(0, lesser(count, lesser(length - at.column, end - in_whole)));
-      if (!cutting) return copy_elements(team, held, part.read(in_part), whole.write(in_whole));
-      copy_elements(team, held, whole.read(in_whole), part.write(in_part), factor);
-      map_elements(
-          team, part.type, count - held, [](auto& padding) { padding = 0; },
-          part.write(in_part + held));
-    });
-  }
-};
-
 template <class ExecSpace>
 void copy_shard(const ExecSpace& exec, const Partition& partition, Place place, const Tensor& whole,
                 const Tensor& local, bool cutting) {
@@ -51,11 +20,15 @@ void copy_shard(const ExecSpace& exec, const Partition& partition, Place place, 
   require(!overlaps(whole, local), "the shard overlaps the whole tensor");
   if (shard.shape.size() == 0) return;
 
-  const Chunks chunks{shard.lines, shard.shape.size() / shard.lines};
-  ExecutorFor<ExecSpace>(exec).for_each(
-      chunks.count(), CopyLines{elements(whole, row_major_order), shard.first,
-                                whole.shape.size() / shard.lines, shard.length, whole.shape.size(),
-                                elements(local, row_major_order), chunks, cutting});
+  const ExecutorFor<ExecSpace> executor(exec);
+  const Lines there{elements(whole, row_major_order), shard.first,
+                    whole.shape.size() / shard.lines};
+  const Lines own{elements(local, row_major_order), 0, shard.shape.size() / shard.lines};
+  map_matrices(executor, 1, {shard.lines, shard.length}, Copy{}, cutting ? there : own,
+               cutting ? own : there);
+  const Lines padding{own.all, shard.length, own.stride};
+  if (cutting && own.stride > shard.length)
+    map_matrices(executor, 1, {shard.lines, own.stride - shard.length}, Zero{}, padding, padding);
 }
 
 }  // namespace detail

@@ -56,7 +56,7 @@ std::vector<RootReport> inverse_roots(const ExecSpace& exec, const Tensor& input
     TensorFunction<ExecSpace> roots(exec, input, {.fold = Fold::stack},
                                     std::make_shared<const MatrixWork>(work),
                                     storage_type(precision), function);
-    reports.assign(roots.cut.matrices, {});
+    reports.assign(roots.matricized.matrices, {});
     roots.run(input, output);
     wait_for(exec);
     if (std::ranges::none_of(reports, may_do_better)) break;

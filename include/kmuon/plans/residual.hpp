@@ -28,7 +28,7 @@ struct BlockOfStack {
 };
 
 template <class T, class ExecSpace>
-double residual_in(const ExecSpace& exec, const Tensor& tensor, const Cut& cut) {
+double residual_in(const ExecSpace& exec, const Tensor& tensor, const Matricized& matricized) {
   constexpr Precision precision = is_wide(scalar_type<T>()) ? Precision::fp64 : Precision::fp32;
   using Memory = typename ExecSpace::memory_space;
   Engine<ExecSpace, precision> engine(exec);
@@ -36,31 +36,24 @@ double residual_in(const ExecSpace& exec, const Tensor& tensor, const Cut& cut) 
     return Kokkos::view_alloc(Kokkos::WithoutInitializing, label);
   };
   double worst = 0;
-  for (const Block& block : cut.blocks) {
+  for (const Block& block : matricized.blocks) {
     const Index side = lesser(block.rows, block.columns);
     using Stack = Kokkos::View<T***, Kokkos::LayoutRight, Memory>;
-    const Stack x(unset("kmuon::residual::x"), cut.matrices, block.rows, block.columns);
-    const Stack r(unset("kmuon::residual::r"), cut.matrices, side, side);
-    const Kokkos::View<Real<T>*, Memory> norms(unset("kmuon::residual::norms"), cut.matrices);
+    const Stack x(unset("kmuon::residual::x"), matricized.matrices, block.rows, block.columns);
+    const Stack r(unset("kmuon::residual::r"), matricized.matrices, side, side);
 
-    const Slab copy{reinterpret_cast<std::byte*>(x.data()),
-                    scalar_type<T>(),
-                    block.rows,
-                    block.columns,
-                    block.columns,
-                    block.rows * block.columns};
-    copy_matrices(ExecutorFor<ExecSpace>(exec), cut.matrices, {block.rows, block.columns},
-                  BlockOfStack{fold(tensor, cut.folding), block}, copy);
-    if (block.rows == side) {
-      engine.assign(symmetric(r), gram(general(x)) - identity());
-    } else {
-      engine.assign(symmetric(r), gram(transposed(general(x))) - identity());
-    }
-    engine.assign(norms, frobenius_norm(symmetric(r)));
-    wait_for(exec);
-    const auto on_host = Kokkos::create_mirror_view_and_copy(Kokkos::HostSpace{}, norms);
-    for (Index m = 0; m < cut.matrices; ++m) {
-      const double value = on_host(m) / std::sqrt(static_cast<double>(side));
+    const BatchBuffer copy{reinterpret_cast<std::byte*>(x.data()),
+                           scalar_type<T>(),
+                           block.rows,
+                           block.columns,
+                           block.columns,
+                           block.rows * block.columns};
+    map_matrices(ExecutorFor<ExecSpace>(exec), matricized.matrices, {block.rows, block.columns},
+                 Copy{}, BlockOfStack{fold(tensor, matricized.folding), block}, copy);
+    const MatrixFor<decltype(engine), Structure::general, T> all = general(x);
+    engine.assign(symmetric(r), gram(block.rows == side ? all : transposed(all)) - identity());
+    for (const double norm : engine.values(frobenius_norm(symmetric(r)))) {
+      const double value = norm / std::sqrt(static_cast<double>(side));
       if (value > worst || std::isnan(value)) worst = value;
     }
   }
@@ -75,10 +68,10 @@ template <class ExecSpace, class View>
 double residual(const ExecSpace& exec, const View& view,
                 const MatrixForm& form = {.fold = Fold::stack}) {
   const detail::Tensor tensor = detail::readable<ExecSpace>(view);
-  const detail::Cut cut = detail::cut(tensor, form);
+  const detail::Matricized matricized = detail::matricize(tensor, form);
   if (tensor.shape.size() == 0) return 0;
   return detail::with_scalar(tensor.type, [&]<class T>(T) {
-    return detail::residual_in<detail::Arithmetic<T>>(exec, tensor, cut);
+    return detail::residual_in<detail::Arithmetic<T>>(exec, tensor, matricized);
   });
 }
 

@@ -4,10 +4,11 @@
 #include <cmath>
 #include <numbers>
 
-namespace kmuon::detail {
+#include <kmuon/functions/deflation/constants.hpp>
+
+namespace kmuon::detail::deflation {
 namespace {
 
-constexpr double largest_fit_error = 0.002;
 constexpr int fit_points = 48;
 
 // Chebyshev's points in (0, 1].
@@ -107,4 +108,4 @@ bool replace_by_preimages(std::span<const Step> steps, double bound, std::span<d
   return true;
 }
 
-}  // namespace kmuon::detail
+}  // namespace kmuon::detail::deflation

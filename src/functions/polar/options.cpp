@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include <kmuon/functions/deflation/deflation_memory.hpp>
+#include <kmuon/functions/deflation/constants.hpp>
 
 namespace kmuon::detail {
 namespace {
@@ -62,7 +62,7 @@ bool is_promised(const NewtonSchulz& options, int steps) {
 
 bool may_deflate(const NewtonSchulz& options, int steps, Index short_side, Processor processor) {
   if (options.deflation != Deflation::automatic)
-    return options.deflation == Deflation::on && short_side >= least_block && steps > 2;
+    return options.deflation == Deflation::on && short_side >= deflation::least_block && steps > 2;
   return is_promised(options, steps) && options.algorithm != Algorithm::standard &&
          short_side >= traits_of(processor).least_side_to_deflate;
 }

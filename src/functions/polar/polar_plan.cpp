@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cfloat>
 
+#include <kmuon/functions/deflation/constants.hpp>
 #include <kmuon/functions/deflation/short_schedule.hpp>
 
 namespace kmuon::detail {
@@ -47,8 +48,8 @@ PolarPlan::PolarPlan(const Problem& problem, bool is_sliced, bool is_tall, Proce
   // AOL rounds X again, and a variant does not say what its slope is.
   has_lost = stored == ScalarType::fp16 && !aol && !has_variant;
   is_alone = problem.reads_values() || (choice.may_deflate && !is_queued);
-  // No probe follows the run, so it is no longer than a plain one.
-  if (choice.may_deflate && is_queued) batch_bound = ShortSchedule::widest_bound(steps, 3);
+  if (choice.may_deflate && size_of(stored) == 2)
+    widest_bound = deflation::ShortSchedule::widest_bound(steps, deflation::most_shrunken_steps);
   // Only a plain polynomial leaves added zeros alone.
   if (is_sliced || problem.block.is_complex || aol || has_variant || reads_values(options)) return;
 

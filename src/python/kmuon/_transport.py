@@ -34,24 +34,16 @@ class Transport:
         dist.all_reduce(staged.view(TYPES[number_type]), operation, self.group)
         self._deliver([(data, staged)])
 
-    def reduce_scatter(
-        self, whole: torch.Tensor, number_type: int, block: int, part: torch.Tensor
-    ) -> None:
-        sums = whole.to(self.device, copy=True)  # Gloo has no better way, and parts may be short
-        dist.all_reduce(sums.view(TYPES[number_type]), group=self.group)
-        self._deliver([(part, sums[self.rank * block :][: len(part)])])
-
     def broadcast(self, data: torch.Tensor, root: int) -> None:
         staged = data.to(self.device)
         dist.broadcast(staged, dist.get_global_rank(self.group, root), self.group)
         self._deliver([(data, staged)])
 
     def all_gather(self, whole: torch.Tensor, block: int) -> None:
-        padded = torch.empty(self.size, block, dtype=torch.uint8, device=self.device)
-        own, part = padded.new_zeros(block), whole[self.rank * block :][:block]
-        own[: len(part)] = part
-        dist.all_gather(list(padded), own, self.group)
-        self._deliver([(whole, padded.flatten()[: len(whole)])])
+        staged = whole.to(self.device)
+        parts = staged.view(self.size, block)
+        dist.all_gather(list(parts), parts[self.rank].clone(), self.group)
+        self._deliver([(whole, staged)])
 
     def exchange(self, sends: Parcels, receives: Parcels) -> Callable[[], None]:
         """Starts the messages, and returns what waits for them."""

@@ -354,17 +354,6 @@ ncclResult_t ncclAllReduce(const void* from, void* to, std::size_t count, ncclDa
                     });
 }
 
-ncclResult_t ncclReduce(const void* from, void* to, std::size_t count, ncclDataType_t type,
-                        ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream) {
-  using namespace stand_in;
-  const int n = static_cast<int>(count);
-  return collective(
-      comm, stream, {from, bytes_of(n, type)}, {to, comm->rank == root ? bytes_of(n, type) : 0}, 0,
-      {2, n, type, op, root}, [=](void* terms, MPI_Request* request) {
-        MPI_Ireduce(terms, to, n, mpi_type(type), mpi_op(op), root, comm->mpi, request);
-      });
-}
-
 ncclResult_t ncclReduceScatter(const void* from, void* to, std::size_t count, ncclDataType_t type,
                                ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
   using namespace stand_in;

@@ -1,216 +1,250 @@
 // Deflation: the same function of X in fewer steps. A few large singular values hold most of a
 // momentum's norm. With those treated exactly, the others are so small that the first steps merge.
-// The limits here are measured on momenta from training; run `./dev search` after a change.
+//
+// The engine works on a batch, and leaves notes on each matrix. The host reads those, and picks
+// each matrix's way by that matrix's values alone. A way is a bound β and an ending.
+//
+//     sweep            the leading pairs of R                    leading_pairs.hpp
+//     choose_ways      how many pairs count, β, and the ending   ritz_values.hpp
+//     begin_short_run  takes the pairs out                       projection.hpp, shrinking.hpp
+//     proven_way       nothing above β is left                   eigenvalue_bound.hpp
+//     end_short_run    the steps that are left, and the result   short_schedule.hpp
+//     finish           all steps, for the matrices that could not be deflated
 #pragma once
 
+#include <vector>
+
 #include <kmuon/functions/deflation/eigenvalue_bound.hpp>
-#include <kmuon/functions/deflation/probe.hpp>
-#include <kmuon/functions/deflation/ritz_values.hpp>
-#include <kmuon/functions/polar/options.hpp>
+#include <kmuon/functions/deflation/projection.hpp>
+#include <kmuon/functions/deflation/shrinking.hpp>
 
-namespace kmuon::detail {
+namespace kmuon::detail::deflation {
 
-struct AddLost {
-  KOKKOS_FUNCTION float operator()(float rounded, float lost) const {
-    return rounded + float{unit_of_lost} * lost;
-  }
-};
-
-/// For one matrix on a CPU. `Exact` multiplies in fp32 or fp64.
-template <AnyEngine Engine, AnyEngine Exact>
+template <AnyEngine Engine>
 class Deflater {
  public:
-  using Real = typename Exact::value_type;
+  /// With `ranks`, the batch is one matrix. The planner sees to that, in distributed/costs.cpp.
+  Deflater(const Engine& engine, const PolarPlan& plan, const PolarMatrices<Engine>& m,
+           Collectives* ranks)
+      : plan_(plan),
+        count_(m.x.batch()),
+        block_(block_for(m.x.rows(), is_narrow)),
+        all_{m,
+             engine,
+             ranks,
+             engine.in_full_precision().scratch(block_, m.x.rows()),
+             engine.in_full_precision().scratch(block_, m.x.rows()),
+             reinterpret_cast<Note*>(engine.arena->take(count_ * Index{sizeof(Note)}))},
+        notes_(count_),
+        ways_(count_),
+        pairs_(count_, block_) {}
 
-  static constexpr bool is_narrow = sizeof(typename Engine::value_type) == 2;
-
-  Deflater(const Engine& engine, const Exact& exact, const DeflationMemory<Exact>& memory,
-           std::span<const Step> steps, Collectives* ranks)
-      : engine_(engine),
-        short_side_(engine.among(ranks)),
-        exact_(exact),
-        steps_(steps),
-        ranks_(ranks),
-        memory_(memory),
-        pairs_(exact, memory, ranks),
-        ritz_(steps) {}
-
-  /// Whether R has pairs that save a step. It changes nothing of the caller's.
-  bool find_pairs(const MatrixFor<Engine>& x, const MatrixFor<Engine, Structure::symmetric>& r) {
-    constexpr int first_sweeps = 3, later_rounds = 3;
-    constexpr double least_rest = 1e-3;
-    const auto wide = widened(r);
-    pairs_.start(wide);
-    sweep(wide, first_sweeps);
-    // A sweep costs far less than a step, so go on while the next few pairs would save one.
-    for (int round = 0; round < later_rounds; ++round) {
-      if (steps_for(ritz_.bound_after(ritz_.settled())) <=
-          steps_for(RitzValues::margin * pairs_.sigma(pairs_.size() * 3 / 4)))
-        break;
-      sweep(wide, 1);
-    }
-    Index k = ritz_.settled();
-    const int steps = steps_for(ritz_.bound_after(k));
-    // A residual goes into the result, so a pair that has much of one must earn its place.
-    while (k > 0 && !ritz_.is_within(small_residual, k - 1) &&
-           steps_for(ritz_.bound_after(k - 1)) == steps)
-      --k;
-    bound_ = ritz_.bound_after(k);
-    double rest = engine_.value(trace(r));
-    for (Index i = 0; i < k; ++i) rest -= pairs_.value(i);
-    // Otherwise one run amplifies the rounding of X 485 times, which a small result cannot bear.
-    shrinks_x_ = is_narrow || rest < least_rest;
-    if constexpr (std::is_same_v<typename Engine::value_type, float>) {
-      shrinks_x_ = shrinks_x_ || (engine_.gemm.precision == Precision::int16 && !has_few_ties(r)) ||
-                   !has_enough_columns(x, Placement(ranks_));
-    }
-    pairs_.keep(k);
-    return steps <= most_steps();
-  }
-
-  /// Takes all steps, or none if a check fails. X is then as before, but R and Y are not.
-  Taken run(MatrixFor<Engine>& x, MatrixFor<Engine>& y, GramMatrices<Engine> g) {
-    if (shrinks_x_) {
-      if (!shrink_pairs(x, y)) return {};
-      form_gram(engine_, g.r, y, ranks_);
-    } else if constexpr (!is_narrow) {
-      pairs_.replace_in(g.r, true, 1 / (bound_ * bound_), [](Index) { return 0; });
-    }
-    const ShortSchedule schedule = begin_run(g);
-    const std::span steps = schedule.steps();
-    if (steps.empty()) return {};
-    take_run(short_side_, g, steps.data(), true);
-    if (shrinks_x_) {
-      engine_.assign(x, g.q * y);
-    } else if constexpr (!is_narrow) {
-      // Along the pairs Q's rounding would meet X's largest values, so it is projected out first.
-      const auto result = [&](Index i) { return image(steps_, pairs_.sigma(i)); };
-      pairs_.replace_in(g.q, false, 1 / bound_,
-                        [&](Index i) { return result(i) / pairs_.sigma(i); });
-      const Probe<Exact> probe(exact_, memory_);
-      // By strips, which the probe reads while they are in a CPU's cache.
-      const Index strip = 8 * x.rows() * engine_.executor.workers();
-      for (Index first = 0; first < x.cols(); first += strip) {
-        const Index count = lesser(strip, x.cols() - first);
-        engine_.assign(y.col_range(first, count), g.q * x.col_range(first, count));
-        probe.read(y, first, count);
-      }
-      // Real momenta stay below these. Four steps mean a flat spectrum, on which PyTorch has
-      // little error, and `fast` may have only a fifth of that.
-      const double largest_defect = schedule.size() < 4 ? 0.12 : 0.055;
-      if (!(probe.defect(g, steps.back(), pairs_, result, Placement(ranks_)) <= largest_defect))
-        return {};
-      swap_values(x, y);
-    }
-    return {schedule.size(), 1, static_cast<int>(pairs_.size())};
-  }
-
-  /// Either ending, with as many pairs as there can be.
-  void rehearse(const MatrixFor<Engine>& x, const MatrixFor<Engine>& y,
-                const GramMatrices<Engine>& g) {
-    sweep(widened(g.r), 1);
-    shrink_pairs(x, y);
-    if constexpr (!is_narrow) pairs_.replace_in(g.q, false, 1, [](Index) { return 0; });
-    const Probe<Exact> probe(exact_, memory_);
-    form_gram(engine_, g.r, y, ranks_);
-    begin_step(short_side_, g, steps_.front(), false);
-    engine_.assign(y, g.q * x);
+  /// normalize(first, count) writes those X again. Returns whether the results are in X, or in Y.
+  bool run(FunctionRef<Index, Index> normalize, Report report) {
+    form_gram(all_.engine, all_.gram.r, all_.x, all_.ranks);
+    start_sweeps(all_);
+    sweep(all_, first_sweeps(all_.engine.gemm.precision));
+    if constexpr (!is_narrow) survey(all_);
+    if (all_.engine.rehearses()) return rehearse();
+    choose_ways();
+    if (std::ranges::any_of(ways_, &Way::deflates)) take_short_runs();
+    return finish(normalize, report);
   }
 
  private:
-  static constexpr double small_residual = 0.003;  // over the eigenvalue
+  using Range = Matrices<Engine>;
+  using Note = typename Range::Note;
+  using T = typename Engine::value_type;
+  static constexpr bool is_narrow = Range::is_narrow, is_fp16 = std::is_same_v<T, Float16>;
 
-  void sweep(const MatrixFor<Exact, Structure::symmetric>& r, int times) {
-    const Column<Real> residuals = pairs_.sweep(r, times);
-    ritz_.set(pairs_.size(), pairs_.values().at, residuals.at);
+  void choose_ways() {
+    fetch_notes();
+    for (int round = 0; round < later_sweeps(is_narrow); ++round) {
+      if (!sweep_where([&](Index i) { return ritz(i).gains_from_a_sweep(); }, 1, Sweep::on_r))
+        break;
+    }
+    for (Index i = 0; i < count_; ++i) choose_way(i, ending_for(i));
+    const auto shrinks = [&](Index i) { return ways_[i].ending == Ending::shrinking; };
+    if (!sweep_where(shrinks, sweeps_on_x(is_fp16), Sweep::on_x)) return;
+    for (Index i = 0; i < count_; ++i) choose_way(i, ways_[i].ending);
   }
 
-  [[nodiscard]] int steps_for(double bound) const {
-    bound = greater(bound, ritz_.least_bound());
-    const int steps = ShortSchedule(steps_, bound, bound).size();
-    return steps == 0 ? max_steps : steps;
+  [[nodiscard]] Ending ending_for(Index i) const {
+    if constexpr (!is_narrow) {
+      if (may_project(all_.range(i, 1, 0), notes_[i], ritz(i).useful())) return Ending::projection;
+    }
+    return Ending::shrinking;
   }
 
-  /// No probe follows a run on a shrunken X, so it is no longer than a plain one.
-  [[nodiscard]] int most_steps() const { return shrinks_x_ ? 3 : ShortSchedule::most_steps; }
-
-  /// The matrix itself, or a copy of a 16-bit one.
-  template <AnyMatrix A>
-  [[nodiscard]] auto widened(const A& a) const {
+  /// The matrix takes the plain steps if that ending would save none.
+  void choose_way(Index i, Ending ending) {
+    const RitzValues values = ritz(i);
+    Note& notes = notes_[i];
+    Index& k = pairs_[i] = is_narrow ? values.settled() : values.useful();
+    Way way{ending, values.bound_after(k)};
+    ways_[i] = {};
+    notes.weights = notes.gains = notes.images = {};
     if constexpr (is_narrow) {
-      const auto copy = memory_.wide.col_range(0, a.cols());
-      exact_.assign(copy, axes::map(Unchanged{}, a));
-      return MatrixFor<Exact, A::structure>(operand_in(copy));
+      const double rung = plan_.widest_bound / room_for_proof(is_fp16);
+      if (!(way.bound <= rung)) return;
+      // Fitted to half of the room, the schedule serves the rest, and has half of the error.
+      way = {ending, rung, (rung + plan_.widest_bound) / 2};
+    }
+    if (!way.deflates() || way.schedule(plan_.steps).size() == 0) return;
+    if (ending == Ending::projection) {
+      plan_projection(plan_.steps, values, k, notes);
     } else {
-      return a;
+      while (k > 0 && values.sigma(k - 1) <= way.bound) --k;
+      if (!plan_shrinking(plan_.steps, values, k, way.bound, notes)) return;
+    }
+    ways_[i] = way;
+  }
+
+  void take_short_runs() {
+    all_.engine.executor.send(std::span<const Note>(notes_), all_.notes);
+    for_deflated([&](const Range& m, const Way& way) { begin_short_run(m, way); });
+    fetch_notes();
+    for (Index i = 0; i < count_; ++i) {
+      if (ways_[i].deflates()) ways_[i] = proven_way(i);
+    }
+    for_deflated([&](const Range& m, const Way& way) { end_short_run(m, way); });
+    if (std::ranges::count(ways_, Ending::projection, &Way::ending) == 0) return;
+    fetch_notes();
+    for (Index i = 0; i < count_; ++i) {
+      if (ways_[i].ending == Ending::projection && !passes_probe(notes_[i], steps_of(i)))
+        ways_[i] = {Ending::restart};
     }
   }
 
-  /// Y is X / bound, but each pair's singular value is a small one with the same image.
-  bool shrink_pairs(const MatrixFor<Engine>& x, const MatrixFor<Engine>& y) {
-    const MatrixFor<Exact> wide = widened(x);
-    if constexpr (std::is_same_v<typename Engine::value_type, Float16>)
-      exact_.assign(wide, axes::map(AddLost{}, wide, y));
-    const auto top = memory_.top.row_range(0, pairs_.size());
-    pairs_.refine(wide, top);
-    std::array<double, largest_block> small{};
-    for (Index i = 0; i < pairs_.size(); ++i) small.at(i) = pairs_.sigma(i);
-    if (!engine_.rehearses() && !replace_by_preimages(steps_, bound_, small)) return false;
-    const auto removed = [&](Index i) {
-      return pairs_.sigma(i) > bound_ ? 1 - small.at(i) / pairs_.sigma(i) : 0;
-    };
-    exact_.assign(top, pairs_.vectors() * wide);
-    exact_.assign(pairs_.spare(), pairs_.diagonal_of(removed) * pairs_.vectors());
-    const auto shrunken = (wide - transposed(pairs_.spare()) * top) / bound_;
-    if constexpr (is_narrow) {
-      exact_.assign(wide, shrunken);
-      exact_.assign(y, axes::map(Unchanged{}, wide));
-    } else {
-      exact_.assign(y, shrunken);
+  /// Takes the pairs out, and begins the first step, whose products prove a bound on what is left.
+  void begin_short_run(const Range& m, const Way& way) const {
+    if (way.ending == Ending::shrinking) {
+      shrink(m, way.bound, plan_.has_lost);
+    } else if constexpr (!is_narrow) {
+      project(m, way.bound);
     }
+    const Step first = way.schedule(plan_.steps).steps().front();
+    begin_step(m.engine.among(m.ranks), m.gram, first, false);
+    form_chebyshev(m.engine, m.gram, first);
+    m.note_norm(m.gram.q);
+  }
+
+  /// One whose schedule is right for every singular value that is left in R.
+  [[nodiscard]] Way proven_way(Index i) const {
+    const Way& way = ways_[i];
+    const double rounding = is_fp16 ? 1 : bf16_over_fp16;
+    if (is_narrow && !came_out_as_planned(notes_[i], pairs_[i], rounding)) return {Ending::restart};
+    const double proven = way.bound * proven_bound(notes_[i].norm);
+    if (way.schedule(plan_.steps).error(proven) <= largest_proven_error) return way;
+    const Way wider{way.ending, way.bound, rung_above(proven), true};
+    return wider.schedule(plan_.steps).size() > 0 ? wider : Way{Ending::restart};
+  }
+
+  void end_short_run(Range m, const Way& way) const {
+    const ShortSchedule schedule = way.schedule(plan_.steps);
+    take_run(m.engine.among(m.ranks), m.gram, schedule.steps().data(), !way.is_refitted);
+    if (way.ending == Ending::shrinking) {
+      m.engine.assign(is_narrow ? m.y : m.x, m.gram.q * shrunken(m));
+    } else if constexpr (!is_narrow) {
+      end_projection(m, way.bound, schedule.steps().back());
+    }
+  }
+
+  /// The other matrices take the plain steps, and all results come to lie in one buffer.
+  bool finish(FunctionRef<Index, Index> normalize, Report report) const {
+    std::vector<bool> is_in_x(count_);
+    for_ranges(
+        [&](Index i) { return ways_[i].ending; },
+        [&](Index first, Index count) {
+          const Ending ending = ways_[first].ending;
+          Range m = all_.range(first, count, 0);
+          if (ending == Ending::restart) {
+            if (is_narrow) normalize(first, count);
+            form_gram(m.engine, m.gram.r, m.x, m.ranks);
+          }
+          const bool is_plain = !ways_[first].deflates();
+          const Taken plain =
+              is_plain ? take_runs(m.engine, plan_, m, count, plan_.has_lost, m.ranks) : Taken{};
+          for (Index i = first; i < first + count; ++i) {
+            report(i, is_plain ? plain : Taken{steps_of(i), 1, static_cast<int>(pairs_[i])});
+            // X and Y trade places in each plain run.
+            is_in_x[i] = is_plain ? plain.runs % 2 == 0 : ending == Ending::shrinking && !is_narrow;
+          }
+        });
+    if (std::ranges::count(is_in_x, false) == 0) return true;
+    for_ranges([&](Index i) -> bool { return is_in_x[i]; },
+               [&](Index first, Index count) {
+                 const Range m = all_.range(first, count, 0);
+                 if (is_in_x[first]) m.engine.assign(m.y, m.x);
+               });
+    return false;
+  }
+
+  /// Every way that a matrix can take, with all pairs. Only their scratch counts.
+  [[nodiscard]] bool rehearse() const {
+    if (sweeps_on_x(is_fp16) > 0) sweep(all_, 1, Sweep::on_x);
+    const Way any{Ending::projection, 1e-9};
+    if (any.schedule(plan_.steps).size() > 0) {
+      for (const Way& way : {any, Way{Ending::shrinking, any.bound}}) {
+        begin_short_run(all_, way);
+        end_short_run(all_, way);
+      }
+    }
+    PolarMatrices<Engine> m = all_;
+    return take_runs(all_.engine, plan_, m, count_, plan_.has_lost, all_.ranks).runs % 2 == 0;
+  }
+
+  /// Returns whether any matrix was chosen.
+  template <class IsChosen>
+  bool sweep_where(const IsChosen& is_chosen, int times, Sweep on) {
+    std::vector<bool> chosen(count_);
+    for (Index i = 0; i < count_; ++i) chosen[i] = is_chosen(i);
+    if (times == 0 || std::ranges::count(chosen, true) == 0) return false;
+    for_ranges([&](Index i) -> bool { return chosen[i]; },
+               [&](Index first, Index count) {
+                 if (chosen[first]) sweep(all_.range(first, count, block_), times, on);
+               });
+    fetch_notes();
     return true;
   }
 
-  /// Begins the first step of a schedule that is right for every singular value left in R, if there
-  /// is one. The bound is only an estimate, until that step's products prove another.
-  [[nodiscard]] ShortSchedule begin_run(const GramMatrices<Engine>& g) const {
-    const ShortSchedule likely(steps_, bound_, bound_);
-    begin_step(short_side_, g, likely.steps().front(), false);
-    form_chebyshev(engine_, g, likely.steps().front());
-    const double proven = bound_ * proven_bound(pairs_.agreed_norm(engine_, g.q));
-    if (likely.serves(proven)) return likely;
-    const ShortSchedule safe(steps_, proven, bound_, most_steps());
-    if (safe.size() > 0) begin_step(short_side_, g, safe.steps().front(), false);
-    return safe;
+  /// Calls body(matrices, way) for each longest range that is deflated in one way.
+  template <class Body>
+  void for_deflated(const Body& body) const {
+    for_ranges([&](Index i) { return ways_[i]; },
+               [&](Index first, Index count) {
+                 const Index pairs = std::ranges::max(std::span(pairs_).subspan(first, count));
+                 // 16-bit products are quickest on multiples of 8.
+                 if (ways_[first].deflates())
+                   body(all_.range(first, count, is_narrow ? round_up(pairs, 8) : pairs),
+                        ways_[first]);
+               });
   }
 
-  const Engine& engine_;
-  Engine short_side_;
-  const Exact& exact_;
-  std::span<const Step> steps_;
-  Collectives* ranks_;
-  const DeflationMemory<Exact>& memory_;
-  LeadingPairs<Exact> pairs_;
-  RitzValues ritz_;
-  double bound_ = 1;  // on the singular values beside the pairs
-  bool shrinks_x_ = false;
+  /// Calls body(first, count) for each longest range of matrices with one key.
+  template <class Key, class Body>
+  void for_ranges(const Key& key, const Body& body) const {
+    for (Index first = 0, end = 1; first < count_; first = end++) {
+      while (end < count_ && key(end) == key(first)) ++end;
+      body(first, end - first);
+    }
+  }
+
+  void fetch_notes() {
+    constexpr Index size = sizeof(Note) / sizeof(Real<T>);
+    all_.agree(
+        typename Range::Full({reinterpret_cast<Real<T>*>(all_.notes), 1, 1, size, 0, size, 1}));
+    all_.engine.executor.fetch(all_.notes, std::span(notes_));
+  }
+  [[nodiscard]] RitzValues<Real<T>> ritz(Index i) const { return {plan_.steps, notes_[i], block_}; }
+  [[nodiscard]] int steps_of(Index i) const { return ways_[i].schedule(plan_.steps).size(); }
+
+  const PolarPlan& plan_;
+  Index count_, block_;
+  Range all_;
+  std::vector<Note> notes_;  // the host's copy
+  std::vector<Way> ways_;
+  std::vector<Index> pairs_;  // that are treated apart
 };
 
-/// Nothing if deflation would save no step, and R and Y are as before. No steps if a check fails.
-template <AnyEngine Engine>
-std::optional<Taken> deflate(const Engine& engine, const PolarPlan& plan, PolarMatrices<Engine>& m,
-                             Collectives* ranks) {
-  const Arena::Scope scope(*engine.arena);
-  const auto exact = engine.in_full_precision();
-  const DeflationMemory memory(exact, m.x.rows(), m.x.cols(),
-                               sizeof(typename Engine::value_type) == 2);
-  Deflater deflater(engine, exact, memory, std::span<const Step>(plan.steps), ranks);
-  if (engine.rehearses()) {
-    deflater.rehearse(m.x, m.y, m.gram);
-    return std::nullopt;
-  }
-  if (!deflater.find_pairs(m.x, m.gram.r)) return std::nullopt;
-  return deflater.run(m.x, m.y, m.gram);
-}
-
-}  // namespace kmuon::detail
+}  // namespace kmuon::detail::deflation

@@ -9,7 +9,7 @@
 
 #include <kmuon/functions/polar/gram_iteration.hpp>
 
-namespace kmuon::detail {
+namespace kmuon::detail::deflation {
 
 inline constexpr double chebyshev_root = std::numbers::sqrt3 / 2;
 
@@ -31,4 +31,4 @@ inline double proven_bound(double norm) {
   return std::sqrt((x + chebyshev_root) / (1 + chebyshev_root));
 }
 
-}  // namespace kmuon::detail
+}  // namespace kmuon::detail::deflation

@@ -1,14 +1,10 @@
-// The leading eigenpairs of one Gram matrix, by subspace iteration from a fixed start.
+// The leading eigenpairs of each R, by subspace iteration from a fixed start.
 #pragma once
 
-#include <bitset>
-#include <cmath>
-
-#include <kmuon/functions/deflation/deflation_memory.hpp>
-#include <kmuon/functions/polar/runs.hpp>
+#include <kmuon/functions/deflation/matrices.hpp>
 #include <kmuon/kernels/portable/tabulate.hpp>
 
-namespace kmuon::detail {
+namespace kmuon::detail::deflation {
 
 /// The same on every rank, and in every step.
 struct RandomSign {
@@ -21,161 +17,70 @@ struct RandomSign {
   }
 };
 
-/// A number for each vector, which travels between the host and an engine's memory.
-template <class T>
-struct Column {
-  T at[largest_block];
-
-  KOKKOS_FUNCTION T operator()(Index i, Index) const { return at[i]; }
-};
-
-/// On a CPU. The engine multiplies in fp32 or fp64.
+/// One matrix in scratch, which serves a whole batch.
 template <AnyEngine Engine>
-class LeadingPairs {
- public:
-  using T = typename Engine::value_type;
-  using General = MatrixFor<Engine>;
-  using Symmetric = MatrixFor<Engine, Structure::symmetric>;
+MatrixFor<Engine> random_signs(const Engine& engine, Index rows, Index cols, std::uint32_t seed) {
+  const auto signs = engine.for_batch(1).scratch(rows, cols);
+  fill(engine, signs, RandomSign{seed});
+  return signs;
+}
 
-  LeadingPairs(const Engine& engine, const DeflationMemory<Engine>& m, Collectives* ranks)
-      : engine_(engine),
-        short_side_(engine.among(ranks)),
-        ranks_(ranks),
-        v_(m.v),
-        w_(m.w),
-        spare_(m.spare),
-        square_(m.square),
-        column_(m.column) {}
+template <AnyEngine Engine>
+void start_sweeps(const Matrices<Engine>& m) {
+  const Arena::Scope scope(*m.engine.arena);
+  const auto signs = random_signs(m.engine, m.v.rows(), m.v.cols(), 0);
+  m.multiply(m.w, signs * m.gram.r / std::sqrt(m.v.cols()), m.ranks);
+}
 
-  void start(const Symmetric& r) {
-    constexpr double weak = 1e-4;  // of the mean, as squares
-    const double mean = engine_.value(trace(r)) / static_cast<double>(r.rows());
-    for (Index j = 0; j < size(); ++j) is_weak_[j] = r(j, j) < weak * mean;
-    fill(engine_, v_, RandomSign{0});
-    short_side_.assign(w_, v_ * r);
+/// One pass of Cholesky QR. Unlike reflections, it keeps a weak column as accurate as it was.
+template <AnyEngine Engine, AnyMatrix A>
+void cholesky_qr(const Engine& engine, const A& q, const A& a, float shift, float least_pivot) {
+  const Arena::Scope scope(*engine.arena);
+  const auto square = engine.scratch(a.rows(), a.rows());
+  engine.assign(square, a * transposed(a));
+  engine.assign(square, inverse_cholesky(symmetric(square), shift, least_pivot));
+  engine.assign(q, square * a);
+}
+
+/// R's own rounding can hide a weak pair, which X·Xᵀ still has.
+enum class Sweep : std::uint8_t { on_r, on_x };
+
+/// From W = V·R to better Ritz pairs, the largest first. It notes their values and residuals.
+template <AnyEngine Engine>
+void sweep(const Matrices<Engine>& m, int times, Sweep on = Sweep::on_r) {
+  using Note = typename Matrices<Engine>::Note;
+  const auto exact = m.exact();
+  const Arena::Scope scope(*exact.arena);
+  const Index k = m.v.rows(), s = m.v.cols();
+  const auto basis = exact.scratch(k, s), image = exact.scratch(k, s);
+  const auto multiply = [&](const auto& product) {
+    const Arena::Scope inner(*exact.arena);
+    m.agree(basis);
+    const auto rows = m.narrowed(basis);
+    if (on == Sweep::on_r) return m.multiply(product, rows * m.gram.r, m.ranks);
+    const auto top = m.engine.scratch(k, m.x.cols());
+    m.mixed().assign(top, rows * m.x);
+    m.multiply(product, top * transposed(m.x), nullptr);
+    Placement(m.ranks).sum(product);
+  };
+
+  for (int i = 1; i < times; ++i) {
+    cholesky_qr(exact, basis, m.w, cholesky_shift, cholesky_shift / 4);
+    multiply(m.w);
   }
+  cholesky_qr(exact, image, m.w, cholesky_shift, cholesky_shift / 4);
+  cholesky_qr(exact, basis, image, 0, least_last_pivot);
+  multiply(image);
 
-  /// Goes on to better Ritz pairs, the largest first. Returns the norms of their residuals.
-  Column<T> sweep(const Symmetric& r, int times) {
-    for (int i = 0; i < times; ++i) {
-      engine_.assign(v_, orthonormal_rows(w_));
-      agree(v_);
-      short_side_.assign(w_, v_ * r);
-    }
-    rotate_to_ritz_vectors();
-    engine_.assign(spare(), w_ - diagonal(column()) * v_);
-    engine_.assign(column(), row_norms(spare()));
-    return fetch_column();
-  }
+  // Rayleigh–Ritz. In the lower triangle, each entry has the rounding of the weaker of its rows.
+  const auto rotation = exact.scratch(k, k);
+  const auto values = m.note(&Note::values);
+  exact.assign(symmetric(rotation), symmetric(image * transposed(basis)));
+  exact.assign(Eigenpairs(values, rotation), eigenpairs(symmetric(rotation)));
+  m.agree(rotation);
+  exact.assign(m.v, rotation * basis);
+  exact.assign(m.w, rotation * image);
+  exact.assign(m.note(&Note::residuals), row_norms(m.w - diagonal(values) * m.v));
+}
 
-  /// Drops the pairs after these.
-  void keep(Index count) {
-    v_ = v_.row_range(0, count);
-    w_ = w_.row_range(0, count);
-    mend_weak_rows();
-  }
-
-  [[nodiscard]] Index size() const { return v_.rows(); }
-  [[nodiscard]] const Column<T>& values() const { return values_; }
-  [[nodiscard]] double value(Index i) const { return values_.at[i]; }
-  [[nodiscard]] double sigma(Index i) const { return std::sqrt(greater(value(i), 0.0)); }
-  [[nodiscard]] const General& vectors() const { return v_; }
-
-  /// The diagonal matrix of factor(i), until the next call of anything here.
-  template <class Factor>
-  [[nodiscard]] auto diagonal_of(const Factor& factor) const {
-    Column<T> factors{};
-    for (Index i = 0; i < size(); ++i) factors.at[i] = static_cast<T>(factor(i));
-    fill(engine_, column(), factors);
-    return diagonal(column());
-  }
-
-  /// S ← scale · P·S·P + Vᵀ·diag(value(i))·V, where P = I − Vᵀ·V. With `is_r`, S is the matrix
-  /// that was swept, and V·S is known.
-  template <class Value>
-  void replace_in(const Symmetric& s, bool is_r, double scale, const Value& value) const {
-    const Index k = size();
-    const General u = spare(1), m = square();
-    if (!is_r) short_side_.assign(w_, v_ * s);
-    engine_.assign(m, w_ * transposed(v_));
-    engine_.assign(u, scale * w_ - scale / 2 * m * v_ - 0.5 * (diagonal_of(value) * v_));
-    engine_.assign(spare(0), v_);
-    engine_.assign(spare(2), v_);
-    // Vᵀ·U + Uᵀ·V, as one product.
-    short_side_.assign(s, scale * s - symmetric(transposed(spare_.row_range(0, 2 * k)) *
-                                                spare_.row_range(k, 2 * k)));
-  }
-
-  /// One more sweep, on X itself, which has none of R's rounding. `top` is scratch for V·X.
-  void refine(const General& x, const General& top) {
-    const auto multiply = [&] {
-      agree(v_);
-      engine_.assign(top, v_ * x);
-      engine_.assign(w_, top * transposed(x));
-      Placement(ranks_).sum(w_);
-    };
-    multiply();
-    engine_.assign(v_, orthonormal_rows(w_));
-    multiply();
-    rotate_to_ritz_vectors();
-    mend_weak_rows();
-  }
-
-  /// The Frobenius norm, the same on every rank. It goes by rows, which threads can share.
-  template <class Measuring, AnyMatrix A>
-  [[nodiscard]] double agreed_norm(const Measuring& engine, const A& a) const {
-    const General norms(Operand<T>{operand_in(spare_).data, 1, a.rows(), 1, 0, 1, 1});
-    engine.assign(norms, row_norms(a));
-    engine_.assign(column_.row_range(0, 1), frobenius_norm(norms));
-    return fetch_column().at[0];
-  }
-
-  /// Scratch of V's shape, three of them.
-  [[nodiscard]] General spare(Index i = 0) const { return spare_.row_range(i * size(), size()); }
-
- private:
-  [[nodiscard]] General square() const { return square_.row_range(0, size()).col_range(0, size()); }
-  [[nodiscard]] General column() const { return column_.row_range(0, size()); }
-  [[nodiscard]] Column<T> fetch_column() const {
-    agree(column_.row_range(0, greater<Index>(size(), 1)));
-    Column<T> numbers{};
-    engine_.fetch(operand_in(column_).data, std::span<T>(numbers.at));
-    return numbers;
-  }
-
-  /// Every rank must take the same way, though a vendor's products may round differently on each.
-  void agree(const General& matrix) const {
-    if (ranks_ != nullptr) ranks_->broadcast(operand_in(matrix).tensor());
-  }
-
-  /// Reflections leave their rounding in the first entries of V, on which they pivot. That would
-  /// swamp a weak row of X. W = V·R has the same entries times λ, and those scale with the row.
-  void mend_weak_rows() const {
-    for (Index j = 0; j < largest_block; ++j) {
-      for (Index i = 0; is_weak_[j] && i < size() && value(i) > 0; ++i)
-        v_(i, j) = w_(i, j) / values_.at[i];
-    }
-  }
-
-  /// W = V·R before and after.
-  void rotate_to_ritz_vectors() {
-    const General rotation = square();
-    engine_.assign(symmetric(rotation), symmetric(w_ * transposed(v_)));
-    engine_.assign(Eigenpairs(column(), rotation), eigenpairs(symmetric(rotation)));
-    agree(rotation);
-    for (const General& rows : {v_, w_}) {
-      engine_.assign(spare(), rotation * rows);
-      engine_.assign(rows, spare());
-    }
-    values_ = fetch_column();
-  }
-
-  const Engine& engine_;
-  Engine short_side_;
-  Collectives* ranks_;
-  General v_, w_, spare_, square_, column_;
-  Column<T> values_{};
-  std::bitset<largest_block> is_weak_;  // of the first rows of X
-};
-
-}  // namespace kmuon::detail
+}  // namespace kmuon::detail::deflation

@@ -6,7 +6,7 @@
 
 #include <kmuon/functions/polar/gram_iteration.hpp>
 
-namespace kmuon::detail {
+namespace kmuon::detail::deflation {
 
 /// What the steps make of a singular value.
 double image(std::span<const Step> steps, double sigma);
@@ -23,8 +23,6 @@ class ShortSchedule {
   [[nodiscard]] int size() const { return size_; }
   /// The most that it moves the image of a singular value up to `bound`.
   [[nodiscard]] double error(double bound) const;
-  /// Whether singular values up to `bound` may be left to it, though it was fitted to less.
-  [[nodiscard]] bool serves(double bound) const { return error(bound) <= 0.03; }
 
   /// The largest bound that has a schedule of at most so many steps, or 0.
   static double widest_bound(std::span<const Step> whole, int most);
@@ -40,4 +38,4 @@ class ShortSchedule {
 /// false if one of them has none.
 bool replace_by_preimages(std::span<const Step> steps, double bound, std::span<double> sigmas);
 
-}  // namespace kmuon::detail
+}  // namespace kmuon::detail::deflation

@@ -42,8 +42,8 @@ void form_variant_h(const Engine& engine, const GramMatrices<Engine>& g, const S
   const auto form_h = [&](const auto& code, const auto& own) {
     code.form_h(own, parts_of(*step.variant).capped(step.number), g.r, g.z, g.t, g.u);
   };
-  amid_step([&] { with_code(*step.variant, engine.for_batch(g.r.batch()), form_h); },
-            "the variant ", Quoted{step.variant->name()});
+  concerning<Error>([&] { with_code(*step.variant, engine.for_batch(g.r.batch()), form_h); },
+                    "the variant ", Quoted{step.variant->name()});
 }
 
 /// Z = bR + cR², so that the step's polynomial is H = aI + Z.

@@ -24,8 +24,7 @@ struct PolarInTeams {
   KOKKOS_FUNCTION void operator()(const Team& team, Index matrix, Shared&) const {
     add_sums(team, matrix);
     team.barrier();
-    for (Index i = 0; i < add_sums.per_matrix; ++i)
-      normalize(team, matrix * add_sums.per_matrix + i);
+    for (Index i = 0; i < add_sums.per_total; ++i) normalize(team, matrix * add_sums.per_total + i);
     const EngineInTeam<Team, T> engine{{team}};
     auto own_x = x[matrix], own_y = y[matrix];
     for (const Step* step = steps; step != steps + step_count;) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <kmuon/functions/buffers.hpp>
-#include <kmuon/functions/deflation/batch_deflation.hpp>
 #include <kmuon/functions/deflation/deflation.hpp>
 #include <kmuon/functions/polar/aol.hpp>
 #include <kmuon/functions/polar/in_teams.hpp>
@@ -10,11 +9,8 @@
 
 namespace kmuon::detail {
 
-/// Gets what the iteration came to on each matrix whose steps depend on its values.
-using Report = FunctionRef<Index, Taken>;
-
-/// X has singular values of at most 1, and gets the result. AOL, a tolerance and deflation need
-/// every rank to see every R, and so a batch of one where there are several ranks.
+/// X has singular values of at most 1, and gets the result. AOL and a tolerance need every rank to
+/// see every R, and so a batch of one where there are several ranks.
 template <AnyEngine Engine>
 Taken iterate(const Engine& engine, const PolarPlan& plan, PolarMatrices<Engine>& m,
               Collectives* ranks) {
@@ -25,15 +21,6 @@ Taken iterate(const Engine& engine, const PolarPlan& plan, PolarMatrices<Engine>
   }
   const Index own = form_gram(engine, m.gram.r, m.x, ranks);
   if (plan.aol) scale_by_aol(engine, m.x, m.gram.r, m.column, plan.least_entry, plan.eps);
-  if constexpr (!Complex<T> && !queues_work<decltype(Engine::executor)>) {
-    if (const auto deflated = plan.choice.may_deflate && plan.is_alone
-                                  ? deflate(engine, plan, m, ranks)
-                                  : std::nullopt) {
-      if (deflated->steps > 0) return *deflated;
-      // A check has failed, and R and Y are gone.
-      return take_runs(engine, plan, m, form_gram(engine, m.gram.r, m.x, ranks), false, ranks);
-    }
-  }
   return take_runs(engine, plan, m, own, plan.has_lost, ranks);
 }
 
@@ -54,8 +41,8 @@ bool polar_in(const EngineOn<Executor, T>& engine, const PolarPlan& plan, const 
               Collectives* ranks, Report report) {
   using Engine = EngineOn<Executor, T>;
   using General = MatrixFor<Engine>;
-  const auto wide = [&](const Slab& slab) {
-    const auto matrices = engine.template as_matrices<General>(slab);
+  const auto wide = [&](const BatchBuffer& buffer) {
+    const auto matrices = engine.template as_matrices<General>(buffer);
     return plan.tall ? transposed(matrices) : matrices;
   };
   const Index side = wide(b.x).rows();
@@ -64,7 +51,7 @@ bool polar_in(const EngineOn<Executor, T>& engine, const PolarPlan& plan, const 
       wide(b.x),
       wide(b.y),
       {square(side), square(side), square(side), square(side), square(plan.has_variant ? side : 0)},
-      engine.column(plan.aol || plan.tolerance > 0 || plan.batch_bound > 0 ? side : 0)};
+      engine.column(plan.aol || plan.tolerance > 0 || plan.choice.may_deflate ? side : 0)};
 
   auto* const norms =
       reinterpret_cast<SquaresByUnit*>(engine.arena->take(b.count * Index{sizeof(SquaresByUnit)}));
@@ -72,7 +59,7 @@ bool polar_in(const EngineOn<Executor, T>& engine, const PolarPlan& plan, const 
   const auto normalizing = [&](Index first) {
     return Normalize{b.chunks,        b.input.from(first),
                      b.x.from(first), norms + first,
-                     plan.eps,        plan.has_lost ? b.y.from(first) : Slab{}};
+                     plan.eps,        plan.has_lost ? b.y.from(first) : BatchBuffer{}};
   };
   const auto normalize = [&](Index first, Index count) {
     engine.for_each(count * b.chunks.count(), normalizing(first));
@@ -91,17 +78,20 @@ bool polar_in(const EngineOn<Executor, T>& engine, const PolarPlan& plan, const 
   if (ranks != nullptr)
     ranks->sum({norms, ScalarType::fp64, {1, 1, 3 * b.count}, {0, 0, 1}}, false, 1);
   normalize(0, b.count);
-  if constexpr (queues_work<Executor> && !Complex<T>) {
-    if (plan.batch_bound > 0) return BatchDeflater(engine, plan, m, ranks).run(normalize, report);
+  if constexpr (!Complex<T>) {
+    if (plan.choice.may_deflate)
+      return deflation::Deflater(engine, plan, m, ranks).run(normalize, report);
   }
 
-  const auto stacked = [&](const Slab& slab) { return slab.as<General>(b.layout.count); };
+  const auto stacked = [&](const BatchBuffer& buffer) {
+    return buffer.as<General>(b.layout.count);
+  };
   if (b.layout.interleaves) {
     transpose_batch(engine, engine.template as_matrices<General>(b.y), stacked(b.x));
     std::swap(m.x, m.y);
   }
   const Taken taken = iterate(engine, plan, m, ranks);
-  if (plan.tolerance > 0 || plan.choice.may_deflate) report(0, taken);  // the batch is one matrix
+  if (plan.tolerance > 0) report(0, taken);  // the batch is one matrix
   const bool is_in_x = static_cast<void*>(operand_in(m.x).data) == b.x.data;
   if (!b.layout.interleaves) return is_in_x;
   transpose_batch(engine, stacked(is_in_x ? b.y : b.x),
@@ -111,8 +101,8 @@ bool polar_in(const EngineOn<Executor, T>& engine, const PolarPlan& plan, const 
 
 /// Returns the buffer that has the result.
 template <class Executor>
-Slab polar_of_batch(const EngineOn<Executor, float>& any, const PolarPlan& plan, const Buffers& b,
-                    Collectives* ranks, Report report) {
+BatchBuffer polar_of_batch(const EngineOn<Executor, float>& any, const PolarPlan& plan,
+                           const Buffers& b, Collectives* ranks, Report report) {
   const Arena::Scope scope(*any.arena);
   return with_scalar(plan.stored, [&]<class T>(T) {
     auto engine = any.template in<T>(plan.choice.engine, plan.choice.precision).among(nullptr);

@@ -27,7 +27,7 @@ struct PolarPlan {
   Index lanes = 1;          // a batch of 2 up to so many is interleaved, and needs no such zeros
   bool in_teams = false;    // each matrix iterates inside one team of a GPU
   bool is_alone = false;    // the host decides by each matrix's values, in a batch of its own
-  double batch_bound = 0;   // what a GPU's deflation fits its schedule to; 0 if it does not deflate
+  double widest_bound = 0;  // that a short schedule has, where 16-bit matrices deflate; else 0
 };
 
 }  // namespace kmuon::detail

@@ -3,10 +3,14 @@
 
 #include <bit>
 
+#include <kmuon/core/function_ref.hpp>
 #include <kmuon/functions/polar/polar_plan.hpp>
 #include <kmuon/kernels/portable/normalize.hpp>
 
 namespace kmuon::detail {
+
+/// Gets what the iteration came to on each matrix whose steps depend on its values.
+using Report = FunctionRef<Index, Taken>;
 
 template <AnyEngine Engine>
 struct PolarMatrices {

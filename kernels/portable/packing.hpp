@@ -1,10 +1,23 @@
 // The kernel between matrices and the form in which they travel.
 #pragma once
 
-#include <kmuon/distributed/bands.hpp>
 #include <kmuon/exec/elementwise.hpp>
 
 namespace kmuon::detail {
+
+KOKKOS_INLINE_FUNCTION constexpr Index triangle_size(Index side) { return side * (side + 1) / 2; }
+
+/// A matrix as it travels: row after row, and of a symmetric one only the lower triangle.
+struct PackedShape {
+  Index rows;
+  Index columns;
+  bool symmetric;
+
+  [[nodiscard]] KOKKOS_FUNCTION Index start_of(Index row) const {
+    return symmetric ? triangle_size(row) : row * columns;
+  }
+  [[nodiscard]] KOKKOS_FUNCTION Index size() const { return start_of(rows); }
+};
 
 /// For rows [first_row, end_row) of each matrix. Unpacking a triangle mirrors it.
 struct PackMatrices {

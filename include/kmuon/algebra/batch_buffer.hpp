@@ -6,7 +6,7 @@
 namespace kmuon::detail {
 
 /// A batch of matrices, stored by rows, with their type known at run time.
-struct Slab {
+struct BatchBuffer {
   std::byte* data = nullptr;
   ScalarType type = ScalarType::fp32;
   Index rows = 0;
@@ -23,12 +23,12 @@ struct Slab {
   }
 
   [[nodiscard]] Index bytes(Index count) const { return count * matrix_stride * size_of(type); }
-  [[nodiscard]] Slab from(Index matrix) const {
+  [[nodiscard]] BatchBuffer from(Index matrix) const {
     return {write({matrix, 0, 0}).data, type, rows, columns, row_stride, matrix_stride};
   }
 
   /// With each complex number as two columns.
-  [[nodiscard]] Slab as_parts() const {
+  [[nodiscard]] BatchBuffer as_parts() const {
     const Index n = is_complex(type) ? 2 : 1;
     return {data, part_type(type), rows, n * columns, n * row_stride, n * matrix_stride};
   }

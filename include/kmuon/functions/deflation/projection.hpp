@@ -96,7 +96,8 @@ void replace_pairs(const Matrices<Engine>& m, const S& s, double scale, double s
 template <AnyEngine Engine>
 void project(const Matrices<Engine>& m, double bound) {
   const auto counted = diagonal(m.note(&Matrices<Engine>::Note::weights));
-  for (const auto& rows : {m.v, m.w}) m.exact().assign(rows, counted * rows);
+  m.exact().assign(m.v, counted * m.v);
+  m.exact().assign(m.w, counted * m.w);
   replace_pairs(m, m.gram.r, 1 / (bound * bound), 0);
 }
 

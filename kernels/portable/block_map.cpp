@@ -57,27 +57,36 @@ bool has_transpose(const Index* across, const Index* down, int count) {
   return false;
 }
 
+// Whether each input's rows lie end to end, so that a block of several needs no copy.
+bool rows_adjoin(const Operands& operands, const Loops& across, const Loops& down) {
+  for (int t = 1; t < operands.count; ++t) {
+    const Index size = size_of(operands.at[t].type);
+    if (across.stride[0][t] != size || down.stride[0][t] != across.extent[0] * size) return false;
+  }
+  return true;
+}
+
 // Runs a loop on blocks of the same strides.
 class Stage {
  public:
-  Stage(const DenseLoop& loop, const Operands& operands) : loop_(loop), operands_(operands) {}
+  Stage(const DenseLoop& loop, const Operands& operands) : loop_(loop), count_(operands.count) {
+    for (int t = 0; t < count_; ++t) sizes_[t] = size_of(operands.at[t].type);
+  }
 
   [[nodiscard]] bool is_dense(const Rectangles& block, int t) const {
-    const Index size = size_of(operands_.at[t].type);
-    return (block.width == 1 || block.across[t] == size) &&
-           (block.height == 1 || block.down[t] == block.width * size);
+    return (block.width == 1 || block.across[t] == sizes_[t]) &&
+           (block.height == 1 || block.down[t] == block.width * sizes_[t]);
   }
 
   /// Returns the values. Without `to`, they are good until the next call.
   std::byte* evaluate(const Rectangles& block, std::byte* to = nullptr) {
     std::byte* arrays[max_tensors] = {to == nullptr ? copies_[0] : to};
-    for (int t = 1; t < operands_.count; ++t) {
+    for (int t = 1; t < count_; ++t) {
       arrays[t] = is_dense(block, t) ? block.data[t] : copies_[t];
       const Copied now{block.data[t], block.width, block.height};
       if (arrays[t] != copies_[t] || std::exchange(copied_[t], now) == now) continue;
-      const Index size = size_of(operands_.at[t].type);
-      copy_block(size, {block.data[t], block.across[t], block.down[t]},
-                 {copies_[t], size, block.width * size}, block.width, block.height);
+      copy_block(sizes_[t], {block.data[t], block.across[t], block.down[t]},
+                 {copies_[t], sizes_[t], block.width * sizes_[t]}, block.width, block.height);
     }
     if (loop_.only_copies && to == nullptr) return arrays[1];
     loop_.run(loop_.kernel, arrays, block.width * block.height);
@@ -89,7 +98,8 @@ class Stage {
   using Copied = std::tuple<const std::byte*, Index, Index>;
 
   const DenseLoop& loop_;
-  const Operands& operands_;
+  int count_;
+  Index sizes_[max_tensors] = {};
   Copied copied_[max_tensors] = {};
   alignas(64) std::byte copies_[max_tensors][block_bytes + 64];
 };
@@ -227,9 +237,11 @@ BlockReduction::BlockReduction(const DenseLoop& loop, ScalarType values, const O
                                const ReductionPass& pass)
     : loop_(loop), values_(values), operands_(operands), pass_(pass) {
   const Index capacity = block_capacity(operands, values);
-  const Index width =
-      std::clamp<Index>((pass.along ? pass.reduced : pass.kept).extent[0], 1, capacity);
-  const Index height = width < long_row ? capacity / width : 1;
+  const Loops &across = pass.along ? pass.reduced : pass.kept,
+              &down = pass.along ? pass.kept : pass.reduced;
+  const Index width = std::clamp<Index>(across.extent[0], 1, capacity);
+  const Index height =
+      width < long_row || rows_adjoin(operands, across, down) ? capacity / width : 1;
   std::tie(outputs_, terms_) = pass.along ? std::pair(height, width) : std::pair(width, height);
   block_outputs_ = outputs_;
   if (!pass.along && width == capacity) outputs_ *= blocks_per_run;
@@ -271,7 +283,8 @@ void BlockReduction::reduce(Index first_output, Index count, Index part) const {
   kept.advance(block.data, operands_.count, first_output);
   const Rectangles corner = block;
   Stage stage(loop_, operands_);
-  const Index share = round_up(ceil_div(reduced.size(), parts), terms_);
+  // Not by a block's height, which depends on the strides, as the bits must not.
+  const Index share = round_up(ceil_div(reduced.size(), parts), along ? terms_ : 1);
   const Index end = lesser((part + 1) * share, reduced.size());
   for (Index term = part * share, terms = 0; term < end; term += terms) {
     terms = std::min({terms_, end - term, reduced.extent[0] - term % reduced.extent[0]});

@@ -33,7 +33,8 @@ TEST_CASE("a GPU deflates in every precision, wide or tall, with two steps saved
       INFO(name_of(precision), ", ", input.rows, " rows");
       const Dense plain = as_on_gpu({input}, {.precision = precision}).front().result;
       const Orthogonalized one = deflated_on_gpu(input, precision);
-      CHECK(one.taken.saved_steps >= 2);
+      // In 16 bits the steps are fixed. The tall input falls steeply enough to save another.
+      CHECK(one.taken.saved_steps == (precision >= Precision::fp32 && input.rows == 150 ? 3 : 2));
       CHECK(one.taken.deflated_pairs > 0);
       CHECK(error(one.result, exact) < 0.003 + 2 * error(plain, exact));
     }
@@ -121,7 +122,10 @@ TEST_CASE("a GPU's clusters of equal singular values may be larger than its bloc
     const Dense input = svd.with([&](Index k) { return k < size ? 1 : 0.01; });
     INFO(size, " values");
     CHECK(deflated_on_gpu(input).taken.deflated_pairs == (size < 64 ? size : 0));
-    CHECK(error(deflated_on_gpu(input, Precision::fp32).result, exact_ns(input)) < 0.005);
+    const Orthogonalized in_fp32 = deflated_on_gpu(input, Precision::fp32);
+    // Its block of 32 settles all but one. Of 32 equal values, that one leaves no step to save.
+    CHECK(in_fp32.taken.deflated_pairs == (size == 32 ? 0 : 31));
+    CHECK(error(in_fp32.result, exact_ns(input)) < 0.005);
   }
 }
 

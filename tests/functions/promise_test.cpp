@@ -211,7 +211,7 @@ TEST_CASE("dependent rows in a GPU's block of vectors do not tilt its pairs") {
        {finding.matrix(), svd.with([](Index k) { return std::pow(k + 1, -1.3); }),
         svd.with([](Index k) { return std::pow(0.1, k); })}) {
     const Orthogonalized one = deflated_on_gpu(input, Precision::fp32);
-    CHECK(one.taken.saved_steps >= 2);
+    CHECK(one.taken.saved_steps == 3);
     CHECK(error(one.result, exact_ns(input)) < 0.002);
   }
 }

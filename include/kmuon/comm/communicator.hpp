@@ -123,17 +123,11 @@ class Communicator {
   template <class ExecSpace, class Part, class Whole>
   void all_gather(const ExecSpace& exec, const Part& part, const Whole& whole) const {
     require_parts(whole.size(), part.size());
-    using Unmanaged = Kokkos::MemoryTraits<Kokkos::Unmanaged>;
-    using T = typename Whole::value_type;
-    Kokkos::deep_copy(
-        exec,
-        Kokkos::View<T*, typename Whole::memory_space, Unmanaged>(
-            whole.data() + rank() * part.size(), part.size()),
-        Kokkos::View<const T*, typename Part::memory_space, Unmanaged>(
-            reinterpret_cast<const T*>(detail::region_of<false>(exec, part).bytes.data()),
-            part.size()));
-    channel_->all_gather(detail::region_of<true>(exec, whole),
-                         part.size() * detail::shared_element_size<Whole, Part>());
+    const Index bytes = part.size() * detail::shared_element_size<Whole, Part>();
+    detail::copy_bytes<typename Whole::memory_space, typename Part::memory_space>(
+        exec, whole.data() + rank() * part.size(),
+        detail::region_of<false>(exec, part).bytes.data(), bytes);
+    channel_->all_gather(detail::region_of<true>(exec, whole), bytes);
   }
 
   /// Only the root uses `whole`.

@@ -14,7 +14,8 @@ class MatrixStates {
   using ExecSpace = typename Executor::execution_space;
 
   MatrixStates(const ExecSpace& exec, const Communicator& comm,
-               std::span<const ShardedProblem> problems, const DistributedPlan& plan)
+               std::span<const ShardedProblem> problems, const DistributedPlan& plan,
+               Index bucket_bytes)
       : exec_(exec), first_{0} {
     for (const Problem& problem : problems)
       first_.push_back(first_.back() + problem.matrices * std::ssize(problem.work->state));
@@ -23,7 +24,8 @@ class MatrixStates {
     std::vector<SpreadRow> rows;
     for (const Round& round : plan.rounds) {
       for (const MatrixPlacement& matrix : round.matrices) {
-        const std::vector<MatrixState>& states = problems[matrix.problem].work->state;
+        const Problem& problem = problems[matrix.problem];
+        const std::vector<MatrixState>& states = problem.work->state;
         Index i = first_[matrix.problem] + matrix.area.corner.matrix * std::ssize(states);
         for (const MatrixState& state : states) {
           const Index size = state.extents.rows * state.extents.cols;
@@ -31,14 +33,15 @@ class MatrixStates {
           states_[i] = {};
           if (state.replicated && comm.size() > 1) {
             replicated_.push_back(i);
-            rows.push_back({{1, size, size, owners_[i] * size, 1}, ScalarType::fp64});
+            rows.push_back({{1, size, size, owners_[i] * size, 1},
+                            part_type(arithmetic_type(problem.source))});
           }
           ++i;
         }
       }
     }
     if (rows.empty()) return;
-    buckets_.emplace(exec, comm, CollectiveOp::all_gather, rows, Distribution{}.bucket_bytes);
+    buckets_.emplace(exec, comm, CollectiveOp::all_gather, rows, bucket_bytes);
     buffer_ = region_of<Executor>(exec, bucket_buffer<Executor>(exec, buckets_->buffer_bytes));
   }
 
@@ -61,6 +64,10 @@ class MatrixStates {
   }
 
   void upload() { states_.upload(exec_); }
+  /// The caller has waited for the execution space since the last step.
+  void note_wait() {
+    if (buckets_) buckets_->note_wait();
+  }
 
   /// Collective. Gives every rank the replicated state that a step has changed.
   void replicate() {

@@ -50,14 +50,17 @@ concept HasFunction =
       rule.function(engine, matrices);
     };
 
+template <class Rule>
+concept HasUpdate = requires(Rule rule) { rule.update(RuleStep{}); };
+
+template <class Rule>
+concept HasValidate = requires(Rule rule) { rule.validate(); };
+
 /// Those that can be called on a `Rule`, which may be const.
 template <class Rule>
 inline constexpr std::array optional_members{
     HasMatrixWork<Rule>, HasFunction<Rule, ExecutorFor<Kokkos::DefaultExecutionSpace>>,
-    requires(Rule rule){rule.update(RuleStep{});
-}  // namespace detail
-, requires(Rule rule) { rule.validate(); }
-};  // namespace kmuon
+    HasUpdate<Rule>, HasValidate<Rule>};
 
 constexpr bool is_reserved(std::string_view name) {
   return name.empty() || name == "muon" || name == "adamw" || name == "soap" || name == "constant";

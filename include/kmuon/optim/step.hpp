@@ -18,6 +18,7 @@ StepReport Stepper<Executor>::step(std::optional<LocalGradients> local) {
     describe_parameters();
     squares = plan_->passes.squares(Quantity::gradient);
     plan_->pipeline.note_wait();
+    plan_->matrix_states.note_wait();
     if (replicas_) replicas_->note_wait();
   });
   Decision decision = preflight_.decide(comm, registry, controls, preparation, squares);

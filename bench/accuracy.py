@@ -74,7 +74,7 @@ def with_kmuon(program: str, weights: Tensors, gradients: list[Tensors]) -> Tens
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="./dev accuracy", description=__doc__)
+    parser = argparse.ArgumentParser(prog="./dev bench accuracy", description=__doc__)
     parser.add_argument("program", help=argparse.SUPPRESS)
     parser.add_argument("--model", default="openai-community/gpt2", help="a hub name or a folder")
     options = parser.parse_args()

@@ -52,7 +52,7 @@ def seconds_to_compile(build: pathlib.Path) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(prog="./dev bench algebra", description=__doc__)
     parser.add_argument("build", type=pathlib.Path)
     parser.add_argument("--turns", type=int, default=5, help="of which the median counts")
     arguments = parser.parse_args()

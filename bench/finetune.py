@@ -82,7 +82,7 @@ def plot(records: dict[str, Record], path: str) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="./dev finetune", description=__doc__)
+    parser = argparse.ArgumentParser(prog="./dev bench finetune", description=__doc__)
     parser.add_argument("--seeds", type=int, default=3, choices=range(2, 100), metavar="N")
     parser.add_argument("--steps", type=int, default=30, choices=range(5, 10**5, 5), metavar="5N")
     parser.add_argument("--plot", help="an SVG file for the curves")

@@ -70,7 +70,7 @@ def soap(name: str, shapes: Sequence[Shape], turns: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="./dev functions", description=__doc__)
+    parser = argparse.ArgumentParser(prog="./dev bench functions", description=__doc__)
     parser.add_argument("workloads", nargs="*", help="roots, pinn, gpt2, or shapes like 4x64x96")
     parser.add_argument("--rounds", type=int, default=5, help="turns, but one for a long workload")
     options = parser.parse_args()

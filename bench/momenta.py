@@ -78,7 +78,7 @@ def physics_informed(steps: int) -> Tensors:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="./dev momenta", description=__doc__)
+    parser = argparse.ArgumentParser(prog="./dev bench momenta", description=__doc__)
     parser.add_argument("out", help="the safetensors file to write")
     options = parser.parse_args()
     torch.manual_seed(0)

@@ -66,7 +66,7 @@ def reshard_row(kmuon: pathlib.Path, folder: pathlib.Path, shapes: Shapes) -> st
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="./dev restarts", description=__doc__)
+    parser = argparse.ArgumentParser(prog="./dev bench restarts", description=__doc__)
     parser.add_argument("programs", type=pathlib.Path, help=argparse.SUPPRESS)
     parser.add_argument("--folder", default="build", help="where to write about 4 GB for a while")
     options = parser.parse_args()

@@ -139,7 +139,7 @@ def beside_pytorch(lot: Lot, variant: list[str]) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="./dev runs", description=__doc__)
+    parser = argparse.ArgumentParser(prog="./dev bench runs", description=__doc__)
     parser.add_argument("program", help=argparse.SUPPRESS)
     parser.add_argument("--momenta", type=pathlib.Path, help="a safetensors file of matrices")
     options = parser.parse_args()

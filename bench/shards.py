@@ -39,7 +39,7 @@ def seconds(step: Step) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="./dev shards", description=__doc__)
+    parser = argparse.ArgumentParser(prog="./dev bench shards", description=__doc__)
     parser.add_argument("workload", nargs="?", default="gpt2", help="or shapes like 4x64x96")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()

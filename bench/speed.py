@@ -151,7 +151,7 @@ def processor() -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser = argparse.ArgumentParser(prog="./dev bench step", description=__doc__)
     parser.add_argument("program", help=argparse.SUPPRESS)
     parser.add_argument("workloads", nargs="*", help="names, or shapes like 12x768x3072+4x64x64")
     parser.add_argument("--rounds", type=int, default=5, help="turns to take the median of")

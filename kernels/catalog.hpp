@@ -10,15 +10,16 @@
 
 namespace kmuon {
 
+/// A back end. `kmuon info` lists those that a machine has.
 enum class EngineKind : std::uint8_t {
-  automatic,
-  portable,
-  kokkos_kernels,
-  x86,
-  cuda,
-  hip,
-  sycl,
-  arm
+  automatic,       ///< the quickest that runs here
+  portable,        ///< tiled kernels for any Kokkos back end: bf16, fp16, fp32, fp64
+  kokkos_kernels,  ///< over a BLAS: fp32, fp64
+  x86,             ///< AVX2 or AVX-512, chosen at run time: int16, bf16, fp32, fp64
+  cuda,            ///< over cuBLAS: bf16, fp16, fp32, fp64
+  hip,             ///< the same over rocBLAS
+  sycl,            ///< the same over oneMKL
+  arm,             ///< NEON: fp32, fp64, and bf16 by way of fp32
 };
 
 constexpr detail::Spellings<8> spellings(EngineKind) {

@@ -46,6 +46,8 @@ struct EngineOn : EngineSettings {
   Executor executor;
   ChosenGemm<Executor, T> gemm;
 
+  /// Queues result ← right. It refuses extents that disagree, and a result that overlaps an operand
+  /// without being that very term.
   template <class Result, class Right>
   void assign(const Result& result, const Right& right) const {
     check_assignable<Result, Right>();
@@ -95,7 +97,8 @@ struct EngineOn : EngineSettings {
     return number;
   }
 
-  /// A batch like the function's matrices, until that returns. It holds nothing at first.
+  /// A batch like the function's matrices, until that returns. On an Engine of your own, it lasts
+  /// as long as the engine. It holds nothing at first.
   [[nodiscard]] MatrixFor<EngineOn> scratch(Index rows, Index cols) const {
     require(rows >= 0 && cols >= 0, "scratch is ", rows, " x ", cols, "; expected sides from 0 on");
     return as_matrices<MatrixFor<EngineOn>>(arena->take(layout, scalar_type<T>(), rows, cols));
@@ -103,7 +106,7 @@ struct EngineOn : EngineSettings {
   /// The same for a norm of each row, which is a float even where the matrices have 16 bits.
   [[nodiscard]] auto column(Index rows) const { return in_full_precision().scratch(rows, 1); }
 
-  // The rest is for kmuon's own functions.
+  // The rest is for kmuon itself.
 
   template <class AnyMatrices>
   [[nodiscard]] AnyMatrices as_matrices(const BatchBuffer& buffer) const {
@@ -246,14 +249,16 @@ struct EngineMemory {
 
 }  // namespace detail
 
-/// Evaluates assignments with all threads of an execution space, in that space's order.
-/// It checks extents and aliasing, and owns scratch memory that grows to its largest assignment.
+/// Evaluates assignments with all threads of an execution space, in that space's order. Its
+/// matrices hold Storage<P>, or complex numbers. It keeps its scratch memory, so an assignment
+/// allocates nothing the second time.
 template <class ExecSpace = Kokkos::DefaultExecutionSpace, Precision P = Precision::fp32>
 class Engine : public detail::EngineOn<detail::ExecutorFor<ExecSpace>, Storage<P>> {
   static_assert(P != Precision::fast,
                 "kmuon: `fast` depends on a matrix's shape, so only a plan can resolve it.");
 
  public:
+  /// It refuses a `kind` that cannot run here in P.
   explicit Engine(const ExecSpace& exec = {}, EngineKind kind = EngineKind::automatic)
       : Engine(std::unique_ptr<Memory>(new Memory{exec}),
                detail::choose_engine(kind, P, detail::processor_of<ExecSpace>)) {}

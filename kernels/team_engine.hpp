@@ -25,6 +25,8 @@ struct EngineInTeam {
     if constexpr (AssignableTo<Right, Result>) evaluate(lower<EngineInTeam>(result, right));
   }
 
+  // The rest is for kmuon itself.
+
   template <class A>
   [[nodiscard]] KOKKOS_FUNCTION auto value(const A&) const {
     static_assert(never<A>, "kmuon: a TeamEngine has no value(); assign the number to a view.");
@@ -69,8 +71,9 @@ struct EngineInTeam {
 
 }  // namespace detail
 
-/// The portable engine inside one team of a user's TeamPolicy. All threads of the team make the
-/// same calls. It checks nothing at run time.
+/// The portable engine inside one team of your TeamPolicy. All threads of the team make the same
+/// calls. It checks nothing at run time. It has no other memory and cannot ask the host, so it
+/// lacks value, scratch, eigenpairs, polar, and reductions over named axes.
 template <class Member, class Scalar = float>
 class TeamEngine : public detail::EngineInTeam<detail::Team<Member>, Scalar> {
   using Base = detail::EngineInTeam<detail::Team<Member>, Scalar>;

@@ -155,7 +155,7 @@ def first_figure(machines: list[Machine], kind: str) -> bytes:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="./dev report", description=__doc__)
+    parser = argparse.ArgumentParser(prog="./dev bench report", description=__doc__)
     parser.add_argument("results", nargs="+", type=pathlib.Path, help="from --benchmark_out")
     parser.add_argument("-o", "--out", type=pathlib.Path, default="report.html")
     parser.add_argument(

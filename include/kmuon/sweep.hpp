@@ -8,7 +8,7 @@
 
 namespace kmuon {
 
-/// The sweep sets the precision and the engine.
+/// A variant under a name. The sweep sets the precision and the engine.
 struct SweepEntry {
   std::string name;
   NewtonSchulz options;

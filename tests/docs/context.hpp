@@ -10,8 +10,6 @@ extern int argc;
 extern char** argv;
 extern Kokkos::View<float**> W, dW, G, O, whole, shard, exp_avg, exp_avg_sq;
 extern Kokkos::View<float**> dy_view, t_view;
-extern Kokkos::View<Kokkos::complex<float>****> u_view, k_view, out_view;
-extern Kokkos::View<float*> top_view;
 extern Kokkos::View<float**> x_view, y_view, r_view, z_view;
 extern Kokkos::View<float*> b, db, weights, gradients;
 extern Kokkos::View<float*> my_weights, my_gradients, all_weights, all_gradients;

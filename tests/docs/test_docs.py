@@ -10,11 +10,13 @@ import numpy as np
 from harness import MPIRUN, ProgramTest, noise
 
 ROOT = pathlib.Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [
+    page
+    for pattern in ("*.md", "docs/*.md", "kernels/*.md", "bench/*.md", "tests/*/*.md")
+    for page in sorted(ROOT.glob(pattern))
+]
 # Benchmarks that take minutes, and commands for a cluster.
-NOT_RUN = (
-    r"spack |(cmake|ctest) .*--preset |\./dev (demo|bench|sweep|report|finetune|site|shards)\b"
-)
+NOT_RUN = r"spack |(cmake|ctest) .*--preset |\./dev (demo|build|bench|site)\b"
 
 
 def snippets(*languages):

@@ -38,14 +38,12 @@ struct Expression {
   detail::Sum<Scalar, F.terms> sum;
 };
 
-/// A multiple of the identity, of whatever size the rest of the expression has.
 template <class Number>
 struct ScaledIdentity {
   Number coefficient = 1;
 };
 using Identity = ScaledIdentity<double>;
 
-/// A diagonal matrix, to scale rows or columns with.
 template <class Scalar, class MemorySpace>
 struct Diagonal {
   KOKKOS_FUNCTION explicit Diagonal(const detail::Operand<const Scalar>& column)
@@ -55,9 +53,11 @@ struct Diagonal {
   detail::Factors<Scalar> entries;
 };
 
+/// I, of whatever size the rest of the expression has.
 KOKKOS_INLINE_FUNCTION Identity identity() { return {}; }
 
-/// A rank-1 view as a diagonal, or a rank-2 view as a batch of them.
+/// A real rank-1 view as a diagonal, or a rank-2 view as a batch of them. It scales rows from the
+/// left, and columns from the right.
 template <detail::KokkosView View>
 KOKKOS_FORCEINLINE_FUNCTION auto diagonal(const View& view) {
   static_assert(int{View::rank} == 1 || int{View::rank} == 2,

@@ -10,9 +10,9 @@ struct OrthonormalRows {
   A of;
 };
 
-/// Row i of the result is the unit vector that row i of A adds to the span of those above it. If
-/// it adds none, or if A has no such row, it is some other one at right angles to them. The result
-/// has at least A's rows, and no more rows than columns.
+/// Row i of the result is the unit vector that row i of A adds to the span of those above it. If it
+/// adds none, or if A has no such row, it is some other one at right angles to them. The result has
+/// at least A's rows, and no more rows than columns. It may overwrite A.
 template <AnyMatrix A>
 KOKKOS_FUNCTION OrthonormalRows<A> orthonormal_rows(const A& a) {
   return {a};
@@ -24,7 +24,8 @@ struct SortedRows {
   Keys keys;
 };
 
-/// By a column of keys, the largest first. Rows with equal keys keep their order.
+/// By a column of keys: the largest first, equal ones as they were, and NaNs last. It cannot
+/// overwrite A.
 template <AnyMatrix A, AnyMatrix Keys>
 KOKKOS_FUNCTION SortedRows<A, Keys> sorted_rows(const A& a, const Keys& keys) {
   return {a, keys};
@@ -43,6 +44,7 @@ KOKKOS_FUNCTION EigenpairsOf<S> eigenpairs(const S& s) {
   return {s};
 }
 
+/// Where the result goes. The vectors may overwrite S.
 template <AnyMatrix Values, AnyMatrix Vectors>
 struct Eigenpairs {
   KOKKOS_FUNCTION Eigenpairs(const Values& column, const Vectors& rows)

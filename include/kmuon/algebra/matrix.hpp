@@ -8,6 +8,7 @@
 
 namespace kmuon {
 
+/// A symmetric matrix is stored whole. If it is complex, it is Hermitian.
 enum class Structure : std::uint8_t { general, symmetric };
 
 namespace detail {
@@ -20,8 +21,7 @@ KOKKOS_FUNCTION constexpr const Operand<typename AnyMatrix::value_type>& operand
 
 }  // namespace detail
 
-/// One matrix, or a batch of matrices of one shape. A symmetric matrix is stored whole. If it is
-/// complex, it is Hermitian.
+/// A trivially copyable handle on one matrix, or on a batch of one shape. It checks no index.
 template <class Scalar, Structure S, class Layout = Kokkos::LayoutStride,
           class MemorySpace = Kokkos::DefaultExecutionSpace::memory_space>
 class Matrix {
@@ -32,9 +32,6 @@ class Matrix {
   static constexpr Structure structure = S;
 
   Matrix() = default;
-  KOKKOS_FUNCTION explicit Matrix(const detail::Operand<Scalar>& operand) : operand_(operand) {
-    operand_.symmetric = S == Structure::symmetric;
-  }
 
   /// Forgets a layout or the right to write.
   template <class OtherScalar, class OtherLayout>
@@ -99,6 +96,12 @@ class Matrix {
     } else {
       return operand_.data[i * down + j * along];
     }
+  }
+
+  // The rest is for kmuon itself.
+
+  KOKKOS_FUNCTION explicit Matrix(const detail::Operand<Scalar>& operand) : operand_(operand) {
+    operand_.symmetric = S == Structure::symmetric;
   }
 
  private:
@@ -166,6 +169,7 @@ concept ViewOrMatrix = KokkosView<T> || is_matrix<T>;
 
 }  // namespace detail
 
+/// Any such handle.
 template <class T>
 concept AnyMatrix = detail::is_matrix<T>;
 
@@ -182,6 +186,7 @@ KOKKOS_FUNCTION auto symmetric(const View& view) {
   return detail::matrix_of<Structure::symmetric>(view);
 }
 
+/// A handle on the transpose.
 template <class Scalar, Structure S, class Layout, class MemorySpace>
 KOKKOS_FUNCTION auto transposed(const Matrix<Scalar, S, Layout, MemorySpace>& matrix) {
   return Matrix<Scalar, S, detail::Flipped<Layout>, MemorySpace>(

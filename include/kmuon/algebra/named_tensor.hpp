@@ -62,7 +62,7 @@ struct NoReduction {};
 
 namespace axes {
 
-/// A tensor, or an expression of tensors. It is trivially copyable, and owns no memory.
+// A tensor, or an expression of tensors. It is trivially copyable, and owns no memory.
 template <detail::TensorForm F, class Formula, class Spaces, class Reduction = detail::NoReduction>
 struct TensorExpression {
   using formula_type = Formula;
@@ -119,7 +119,8 @@ KOKKOS_FUNCTION auto as_bij(const A& matrix) {
 
 namespace axes {
 
-/// A view of any layout, with one letter for each axis. The view must outlive the handle.
+/// A view of rank 0 to 6 and of any layout, with a letter of its own for each axis. The view must
+/// outlive the handle.
 template <detail::Letters Names, detail::KokkosView View>
 KOKKOS_FUNCTION auto tensor(const View& view) {
   constexpr int rank = Names.size;

@@ -17,12 +17,13 @@ struct Reduction {
   A matrix;
 };
 
-/// One number a matrix, assigned to a view of rank 0, or of rank 1 for a batch.
+/// One number a matrix. Assign it to a view of rank 0, or of rank 1 for a batch, or to a 1 × 1
+/// matrix. It is a double for doubles, and else a float. Only the trace of a general complex matrix
+/// is complex.
 template <detail::Algebraic A>
 KOKKOS_FUNCTION Reduction<A, detail::Measure::trace> trace(const A& a) {
   return {a};
 }
-
 template <detail::Algebraic A>
 KOKKOS_FUNCTION Reduction<A, detail::Measure::frobenius_norm> frobenius_norm(const A& a) {
   return {a};
@@ -34,12 +35,11 @@ KOKKOS_FUNCTION Reduction<A, detail::Measure::infinity_norm> infinity_norm(const
   return {a};
 }
 
-/// One number a row, assigned to a view of rank 1, or of rank 2 for a batch.
+/// One number a row. Assign it to a view of rank 1, or of rank 2 for a batch, or to a column.
 template <detail::Algebraic A>
 KOKKOS_FUNCTION Reduction<A, detail::Measure::row_norms> row_norms(const A& a) {
   return {a};
 }
-
 template <detail::Algebraic A>
 KOKKOS_FUNCTION Reduction<A, detail::Measure::row_abs_sums> row_abs_sums(const A& a) {
   return {a};

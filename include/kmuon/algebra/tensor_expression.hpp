@@ -153,9 +153,8 @@ concept TensorOperands =
 
 namespace axes {
 
-/// functor(a, b, ...) for each element. Operands meet by the names of their axes, and one that
-/// lacks an axis is broadcast along it. A matrix has the axes b, i and j, but for those of one
-/// element.
+/// functor(a, b, ...) for each element. A matrix has the axes b, i and j, but for those of one
+/// element, along which it is repeated.
 template <class Functor, detail::MapArgument First, detail::MapArgument... Others>
 KOKKOS_FUNCTION auto map(const Functor& functor, const First& first, const Others&... others) {
   return detail::call(functor, detail::as_tensor(first), detail::as_tensor(others)...);
@@ -190,12 +189,13 @@ KOKKOS_FUNCTION auto operator-(const A& a) {
   return -1.0 * a;
 }
 
+/// The complex conjugate.
 template <detail::TensorValued A>
 KOKKOS_FUNCTION auto conj(const A& a) {
   return map(detail::Conjugate{}, a);
 }
 
-/// That of a tensor is still a tensor, and so can be a factor of a matrix product.
+// That of a tensor is still a tensor, and so can be a factor of a matrix product.
 template <detail::TensorForm F, class T, class Spaces>
 KOKKOS_FUNCTION auto conj(const TensorExpression<F, detail::Read<T>, Spaces>& a) {
   TensorExpression<F, detail::Read<const T>, Spaces> result{{!a.formula.conjugated},
@@ -204,18 +204,17 @@ KOKKOS_FUNCTION auto conj(const TensorExpression<F, detail::Read<T>, Spaces>& a)
   return result;
 }
 
-/// Over the named axes. The sum of a product of two tensors goes to the engine's matrix product.
+/// Over the named axes.
 template <detail::Letters Names, detail::TensorValued A>
 KOKKOS_FUNCTION auto sum(const A& a) {
   return detail::reduce<detail::Reducer::sum, Names.size, Names.set>(a);
 }
 
-/// A NaN wins. Of no elements, it is −∞.
+/// A NaN wins. Of no elements, they are −∞ and +∞.
 template <detail::Letters Names, detail::TensorValued A>
 KOKKOS_FUNCTION auto max(const A& a) {
   return detail::reduce<detail::Reducer::max, Names.size, Names.set>(a);
 }
-
 template <detail::Letters Names, detail::TensorValued A>
 KOKKOS_FUNCTION auto min(const A& a) {
   return detail::reduce<detail::Reducer::min, Names.size, Names.set>(a);

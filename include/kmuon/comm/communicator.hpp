@@ -60,12 +60,11 @@ Values communicated(Values values, const Operation& operation) {
 
 }  // namespace detail
 
-/// Ranks that communicate over some Transport. Copies share their state. All ranks make the same
-/// collective calls in the same order, from one thread each.
+/// Ranks that communicate over some Transport. Copies share their state. Operations are collective,
+/// but for `exchange`.
 ///
-/// Views are contiguous, in any memory space, and are taken in the order of their memory. A call
-/// first waits for `exec`, and returns when its result is there. One that misses the deadline
-/// throws a CommunicationError.
+/// Views are contiguous Kokkos views, in any memory space, and are taken in the order of their
+/// memory. A call first waits for `exec`, and returns when its result is there.
 class Communicator {
  public:
   /// A world of one rank.
@@ -79,6 +78,7 @@ class Communicator {
   }
 
 #ifdef KMUON_WITH_MPI
+  /// Collective. It duplicates `comm`.
   explicit Communicator(MPI_Comm comm, const MpiOptions& options = {});
 #endif
 
@@ -94,11 +94,14 @@ class Communicator {
   [[nodiscard]] std::shared_ptr<const void> extend_deadline(double seconds) const;
   /// The ranks of one color, in the order of their keys.
   [[nodiscard]] Communicator split(int color, int key = 0) const;
-  /// From now on every copy, an optimizer's too, uses the transport and the deadline of `fresh`.
+  /// From now on every copy, an optimizer's too, uses the transport and the deadline of `fresh`, in
+  /// which the rank must have the same place.
   void rebuild(const Communicator& fresh) const;
 
   void barrier() const;
 
+  /// In place, on floats, doubles, or signed integers of 32 or 64 bits. Over MPI, this and
+  /// reduce_scatter take a scratch copy of their input.
   template <class ExecSpace, class View>
   void all_reduce(const ExecSpace& exec, const View& values, Combine combine = Combine::sum) const {
     channel_->all_reduce(detail::region_of<true>(exec, values),

@@ -1,4 +1,3 @@
-// The transport over MPI.
 #pragma once
 
 #include <optional>
@@ -13,6 +12,7 @@
 
 namespace kmuon {
 
+/// For a communicator over MPI.
 struct MpiOptions {
   double deadline_seconds = default_deadline_seconds;
   bool device_aware = false;               ///< hand device memory to MPI, and do not stage it
@@ -24,12 +24,16 @@ struct MpiOptions {
 std::optional<bool> mpi_is_device_aware();
 
 #ifdef KMUON_WITH_MPI
+/// Whether this build has MPI.
 inline constexpr bool has_mpi = true;
 
+/// The transport over MPI.
 class MpiTransport {
  public:
   /// Collective: it duplicates `comm`, so that no message of the caller's can match one of kmuon's.
   explicit MpiTransport(MPI_Comm comm, const MpiOptions& options = {});
+
+  // The rest is for kmuon itself.
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }

@@ -1,4 +1,3 @@
-// The transport over NCCL on NVIDIA's GPUs, and over RCCL on AMD's.
 #pragma once
 
 #include <memory>
@@ -8,13 +7,13 @@
 namespace kmuon {
 
 #ifdef KMUON_WITH_NCCL
+/// Whether this build has NCCL or RCCL.
 inline constexpr bool has_nccl = true;
 #else
 inline constexpr bool has_nccl = false;
 #endif
 
-/// It takes one operation at a time, which a Communicator sees to. Only a build that `has_nccl`
-/// links it.
+/// The transport over NCCL on NVIDIA's GPUs, and over RCCL on AMD's.
 class NcclTransport {
  public:
   /// Collective. `starter` only hands NCCL's id round, within its deadline. The instance's GPU is
@@ -23,6 +22,9 @@ class NcclTransport {
   NcclTransport(const ExecSpace& exec, const Communicator& starter)
       : NcclTransport(starter, detail::stream_of(exec)) {}
 
+  // The rest is for kmuon itself.
+
+  // It takes one operation at a time, which a Communicator sees to.
   [[nodiscard]] int rank() const { return starter_.rank(); }
   [[nodiscard]] int size() const { return starter_.size(); }
   [[nodiscard]] void* stream() const;

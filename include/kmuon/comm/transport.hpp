@@ -13,14 +13,16 @@
 
 namespace kmuon {
 
-/// A missed deadline or a failed transport. The communicator is poisoned: it refuses all else.
+/// A missed deadline or a failed transport. The communicator is then poisoned: it refuses all else.
 struct CommunicationError : Error {
   using Error::Error;
 };
 
+/// How an all-reduce combines the ranks' numbers.
 enum class Combine : std::uint8_t { sum, min, max };
-enum class NumberType : std::uint8_t { int32, int64, fp32, fp64 };
 
+/// What a transport is given.
+enum class NumberType : std::uint8_t { int32, int64, fp32, fp64 };
 struct Numbers {
   std::span<std::byte> bytes;
   NumberType type;
@@ -29,7 +31,6 @@ struct Numbers {
     return type == NumberType::int32 || type == NumberType::fp32 ? 4 : 8;
   }
 };
-
 struct Parcel {
   int peer;
   std::span<std::byte> bytes;
@@ -61,7 +62,10 @@ concept Transport = std::move_constructible<T> &&
                       transport.abandon();  // operations are left that will never finish
                     };
 
+/// The transport of a world of one rank.
 struct SingleProcess {
+  // The rest is for kmuon itself.
+
   static int rank() { return 0; }
   static int size() { return 1; }
   static bool reaches_devices() { return false; }
@@ -75,6 +79,7 @@ struct SingleProcess {
   static void abandon() {}
 };
 
+/// How long a rank waits for the others.
 inline constexpr double default_deadline_seconds = 600;
 
 namespace detail {

@@ -21,7 +21,8 @@ class World {
   /// leaves them for the launcher to end.
   ~World();
 
-  /// Collective.
+  /// Collective. It refuses a launcher whose other ranks MPI does not see, as happens when they do
+  /// not speak one protocol. For separate runs, unset the variable that the message names.
   [[nodiscard]] Communicator communicator(const MpiOptions& options = {}) const;
   /// Ends every rank, for an error that only this one has met.
   [[noreturn]] void abort(int status) const;

@@ -43,6 +43,7 @@
 
 namespace kmuon {
 
+/// For extents, offsets and counts.
 using Index = std::int64_t;
 
 namespace detail {

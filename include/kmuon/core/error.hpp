@@ -9,26 +9,28 @@
 
 namespace kmuon {
 
-/// The base of everything that kmuon throws.
+/// The base of all that kmuon throws. On its own, it is mostly a lack of memory or a full disk.
 struct Error : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// A refused argument or setting. The call changed nothing.
+/// A refused argument or setting, with the value found and the value expected. The call has changed
+/// nothing.
 struct InvalidArgument : Error {
   using Error::Error;
 };
 
-/// A file that is missing, unreadable or malformed.
+/// A file that is missing, unreadable or damaged, or that does not fit.
 struct BadFile : Error {
   using Error::Error;
 };
 
-/// Takes a remark on input that is legal, but probably a mistake.
+/// Takes a remark on input that is legal, but probably a mistake. In any message, control
+/// characters and invisible ones in a name are escaped as in JSON.
 using WarningHandler = std::function<void(const std::string& message)>;
 
-/// Returns the previous handler. The first one prints to standard error, and an empty one is
-/// silent.
+/// Returns the former handler. The first one prints to rank 0's standard error, from C and Fortran
+/// too. An empty one is silent.
 WarningHandler set_warning_handler(WarningHandler handler);
 
 namespace detail {

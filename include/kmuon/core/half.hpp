@@ -1,4 +1,3 @@
-// 16-bit storage types. Arithmetic happens in float; narrowing rounds to nearest, ties to even.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +6,7 @@
 
 namespace kmuon {
 
+/// 16-bit storage. Arithmetic is in float, and narrowing rounds to nearest even.
 struct BFloat16 {
   std::uint16_t bits;
 
@@ -22,6 +22,7 @@ struct BFloat16 {
   }
 };
 
+/// The same for IEEE's half precision.
 struct Float16 {
   std::uint16_t bits;
 

@@ -1,4 +1,3 @@
-// How a tensor is cut into the matrices that are orthogonalized.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +9,7 @@
 
 namespace kmuon {
 
+/// How a tensor's axes become matrices.
 enum class Fold : std::uint8_t {
   none,     ///< the tensor must be a matrix
   flatten,  ///< one matrix, [first axis, all others]: a convolution
@@ -18,12 +18,15 @@ enum class Fold : std::uint8_t {
 
 constexpr detail::Spellings<3> spellings(Fold) { return {"fold", {"none", "flatten", "stack"}}; }
 
+/// How a tensor is cut into matrices. Each gets its own Newton–Schulz and its own ratio. A call
+/// refuses a form that does not fit the tensor's axes or add up to its outputs.
 struct MatrixForm {
   Fold fold = Fold::none;
   bool transposed = false;           ///< the folded matrix is [inputs, outputs]
   Index split = 1;                   ///< this many equal blocks of outputs
   std::vector<Index> split_sizes{};  ///< or blocks of these sizes
-  /// In place of `fold` and `transposed`: the axes of a matrix. All others count matrices.
+  /// In place of `fold` and `transposed`: the axes of a matrix, from 0. All others count matrices.
+  /// Outputs and inputs are numbered in row-major order of their axes as listed.
   std::vector<int> output_axes{};
   std::vector<int> input_axes{};
   Index split_repeats = 1;  ///< the blocks recur this often, and a block's repeats are one matrix

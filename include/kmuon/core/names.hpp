@@ -43,12 +43,13 @@ std::string joined(const Range& items, std::string_view separator = ", ") {
 
 }  // namespace detail
 
+/// Spells an option's enumerator as the program does.
 template <detail::Spelled Enum>
 constexpr std::string_view name_of(Enum value) {
   return spellings(value).names.at(static_cast<std::size_t>(value));
 }
 
-/// The inverse of name_of. The error for an unknown name lists the known ones.
+/// The inverse. It refuses an unknown name, and lists the known ones.
 template <detail::Spelled Enum>
 Enum parse(std::string_view name) {
   const auto known = spellings(Enum{});

@@ -12,10 +12,11 @@
 
 namespace kmuon {
 
+/// Which index runs fastest: the last, or the first.
 enum class Order : std::uint8_t { row_major, column_major };
 
-/// Memory whose scalar type and rank are known only at run time. Plans and
-/// optimizers take one wherever they take a view.
+/// Stands in for a view whose type or rank is known only at run time. It owns nothing. A call
+/// refuses one with a negative stride, or with elements and no data.
 template <class MemorySpace = Kokkos::HostSpace>
 struct TensorRef {
   using memory_space = MemorySpace;

@@ -9,9 +9,10 @@
 
 namespace kmuon {
 
-/// Each call is collective, goes through one bucket that the helper keeps, and leaves its last
-/// copy queued on the execution space. A rank's `weight` is its share of the mean, such as its
-/// number of samples. Sums are in fp32, or in fp64 if any view is.
+/// Each call is collective, and leaves its last copy queued. A rank's `weight` is its share of the
+/// mean, such as its number of samples. Sums are in fp32, or in fp64 if any view is, and their
+/// order does not depend on the transport. It keeps a buffer of twice `bucket_bytes`, and the plans
+/// of up to 256 different calls.
 template <class ExecSpace = Kokkos::DefaultExecutionSpace>
 class DataParallel {
  public:

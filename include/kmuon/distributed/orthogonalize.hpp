@@ -70,7 +70,8 @@ KMUON_FOR_DEFAULT_SPACES(KMUON_ORTHOGONALIZE_SHARDS, extern)
 
 }  // namespace detail
 
-/// Collective. Each rank gives its shard of the input, and gets its shard of the result.
+/// Collective. Each rank gives its shard of the input, and gets its shard of the result. It refuses
+/// ranks that disagree.
 template <class ExecSpace, class Input, class Output>
 Choice orthogonalize(const ExecSpace& exec, const Communicator& comm, const Partition& partition,
                      const Input& input, const Output& output, const NewtonSchulz& options = {},

@@ -1,4 +1,10 @@
 // The collectives of a subset of the ranks that shares a batch of matrices.
+//
+// Each rank has a slice of the long side. They sum their norms once, and the triangle of their Gram
+// matrices once for each run. Of a product on the short side each computes a band, unless the cost
+// model finds gathering the bands slower than the product. The short sides of a larger batch are
+// dealt out whole, which takes fewer messages. Every rank repeats all else on the short side, such
+// as deflation's factorizations, and the cost model leaves that out.
 #pragma once
 
 #include <kmuon/batch/local_plan.hpp>

@@ -11,6 +11,7 @@
 
 namespace kmuon {
 
+/// Those of a matrix.
 struct Extents {
   Index rows = 0;
   Index cols = 0;
@@ -27,32 +28,34 @@ struct MatrixState {
   bool operator==(const MatrixState&) const = default;
 };
 
-/// What a rule does to each whole matrix, between its prologue and its epilogue.
+/// What a rule or a variant needs for each whole matrix.
 struct MatrixWork {
   std::optional<NewtonSchulz> polar{};  ///< Newton–Schulz, which comes first
-  bool function = true;                 ///< the rule's `function`, if it has one
+  bool function = true;                 ///< whether the `function` is called, if there is one
   std::vector<MatrixState> state{};
-  std::vector<Extents> scratch{};  ///< beside what the function asks its engine for
+  std::vector<Extents> scratch{};  ///< which the plan allocates
   std::optional<double> flops{};   ///< the function's, for the planner; by default, one product's
   bool slices = false;             ///< the function also works on a slice of the long side
-  bool reads_values = false;       ///< it calls engine.value, and so gets one matrix at a time
+  /// It calls engine.value, and so gets one matrix at a time. engine.values does not need this.
+  bool reads_values = false;
   EngineKind engine = EngineKind::automatic;  ///< the function's, unless `polar` names its own
-  bool reads_weight = false;
-  /// The clocks at which a plan rehearses the function, to allocate its scratch before a step.
+  bool reads_weight = false;  ///< on shards, this doubles the traffic on the way to the function
+  /// Clocks at which the plan calls the function, to allocate its scratch before a step. The engine
+  /// then computes nothing, and each value is a NaN.
   std::vector<Index> rehearse_at{};
 
   bool operator==(const MatrixWork&) const = default;
 };
 
-/// What a `function` works on. Each matrix is a batch, of floats or of doubles. The real and the
+/// The `m` of a function. Each matrix is a batch, of floats or of doubles. The real and the
 /// imaginary part of a complex number are two neighbouring inputs.
 template <AnyMatrix General>
 struct RuleMatrices {
   General x;       ///< outputs × inputs: what the prologue, or Newton–Schulz after it, has made
   General y;       ///< scratch of the same shape
-  General weight;  ///< a copy, if the work `reads_weight`
+  General weight;  ///< a copy of the weight or its master, if the work `reads_weight`
   std::vector<General> state, scratch;  ///< as the MatrixWork lists them
-  Index clock;                          ///< this step included
+  Index clock;                          ///< the parameter's steps, this one included
   Index outputs, inputs;                ///< of the whole matrix
   Index first_output, first_input;      ///< where a slice starts
   Placement placement;

@@ -214,7 +214,9 @@ KMUON_FOR_DEFAULT_SPACES(KMUON_MATRIX_FUNCTION, extern)
 }  // namespace detail
 
 /// Newton–Schulz on each matrix of a batch, in place, with scratch from the engine's. The options
-/// choose the precision, as they do for Muon. Returns what was taken.
+/// choose the precision and the back end, as they do for Muon. It refuses `kokkos_kernels` from
+/// within another CPU engine, whose caller may be one of several threads. It waits for a GPU only
+/// where the steps depend on the values.
 template <AnyEngine Engine, AnyMatrix X>
 Choice polar(const Engine& engine, const X& x, const NewtonSchulz& options = {}) {
   static_assert(detail::HostEngine<Engine>,

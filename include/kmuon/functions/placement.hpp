@@ -1,5 +1,3 @@
-// The ranks that compute one matrix's function. Where there are several, each has a slice of the
-// matrix's long side.
 #pragma once
 
 #include <kmuon/algebra/collectives.hpp>
@@ -7,6 +5,8 @@
 
 namespace kmuon {
 
+/// The ranks that compute one matrix's function. Where there are several, each has a slice of the
+/// matrix's long side.
 class Placement {
  public:
   explicit Placement(detail::Collectives* ranks = nullptr) : ranks_(ranks) {}

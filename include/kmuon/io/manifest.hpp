@@ -28,6 +28,7 @@ constexpr detail::Spellings<6> spellings(StateBuffer) {
           {"momentum", "second_moment", "max_second_moment", "master", "row_moment", "weight"}};
 }
 
+/// A caller's own strings in a checkpoint.
 using Metadata = std::map<std::string, std::string>;
 
 namespace detail {

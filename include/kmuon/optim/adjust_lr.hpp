@@ -21,6 +21,7 @@ constexpr detail::Spellings<5> spellings(AdjustLr) {
           {"original", "match_rms_adamw", "sqrt_aspect", "sqrt_max", "none"}};
 }
 
+/// The factor that it comes to.
 KOKKOS_INLINE_FUNCTION double lr_ratio(AdjustLr adjustment, Index rows, Index cols) {
   using detail::greater;
   const double aspect = static_cast<double>(rows) / static_cast<double>(greater<Index>(cols, 1));

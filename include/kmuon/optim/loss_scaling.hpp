@@ -9,9 +9,9 @@ namespace kmuon {
 
 /// Dynamic loss scaling, with the defaults of PyTorch's GradScaler.
 struct LossScaling {
-  double initial = 65536;
-  double growth = 2;     ///< after `interval` good steps in a row
-  double backoff = 0.5;  ///< after a skipped step
+  double initial = 65536;  ///< a positive fp32 number
+  double growth = 2;       ///< at least 1; after `interval` good steps in a row
+  double backoff = 0.5;    ///< in (0, 1]; after a skipped step
   Index interval = 2000;
 
   bool operator==(const LossScaling&) const = default;

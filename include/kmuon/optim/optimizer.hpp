@@ -35,10 +35,8 @@ struct StateName {
   std::string text;
 };
 
-/// Update rules over views that the caller owns. It keeps managed views alive, and never writes
-/// to a gradient. A call that throws InvalidArgument has changed nothing.
-///
-/// Every rank of its communicator adds the same groups and parameters, in the same order.
+/// Update rules over views that the caller owns. It keeps managed views alive, and never writes to
+/// a gradient. It can be moved, and not copied. Destroy it before Kokkos::finalize.
 template <class ExecSpace = Kokkos::DefaultExecutionSpace>
 class Optimizer {
  public:
@@ -55,18 +53,19 @@ class Optimizer {
   explicit Optimizer(const ExecSpace& exec = {}, const Communicator& comm = {})
       : stepper_(std::make_unique<Stepper>(exec, comm)) {}
 
+  /// They refuse settings that are out of range.
   Group<Muon> add_group(const Muon& settings) { return {stepper_->add_group(settings)}; }
   Group<AdamW> add_group(const AdamW& settings) { return {stepper_->add_group(settings)}; }
   Group<Soap> add_group(const Soap& settings) { return {stepper_->add_group(settings)}; }
-  /// A rule of your own, under a name of its own.
+  /// A rule of your own.
   template <UpdateRule Rule>
     requires(!detail::is_reserved(Rule::name))
   Group<Rule> add_group(const Rule& settings) {
     return {stepper_->add_rule(settings)};
   }
 
-  /// Collective. The group's partitions are over `within`, which has some of the optimizer's
-  /// ranks. The others make up communicators of the same size, which hold replicas.
+  /// Collective. The group's partitions are over `within`, which has some of the optimizer's ranks.
+  /// The others make up communicators of the same size, which hold replicas.
   template <class Settings>
   Group<Settings> add_group(const Settings& settings, const Communicator& within) {
     const auto mesh = detail::Mesh::of_copies(std::ssize(registry().groups) + 1,
@@ -77,7 +76,8 @@ class Optimizer {
     return {group};
   }
 
-  /// A group's settings, to read or to change between steps.
+  /// The reference stays valid, and the next step checks what you change through it. A setting that
+  /// decides what state there is cannot change while the group has any.
   template <class Settings>
   Settings& settings(Group<Settings> group) {
     detail::AnyRule& rule = *registry().groups[registry().index_of(group)];
@@ -87,7 +87,9 @@ class Optimizer {
     return *static_cast<Settings*>(found);
   }
 
-  /// Each step reads the gradient's view anew. It may differ from the weight in layout and type.
+  /// Each step reads the gradient's view anew. It may have another type and layout than the weight,
+  /// but is quickest with the same. `add` refuses a name that is in use, a wrong shape, weights
+  /// that overlap other weights or any gradient, and a form under a rule without matrix work.
   template <class Weight, detail::AnyView Gradient>
   Parameter add(AnyGroup group, const std::string& name, const Weight& weight,
                 const Gradient& gradient, const MatrixForm& form = {}) {
@@ -113,7 +115,8 @@ class Optimizer {
     return registry().add(group, name, to_write(weight), std::nullopt, form, partition);
   }
 
-  /// Parameters that lie in one array, with gradients at the same offsets of another.
+  /// Parameters that lie in one array, with gradients at the same offsets of another. Gaps are
+  /// neither read nor written. If one entry is refused, none is added.
   template <class Weights, class Gradients>
   std::vector<Parameter> add_flat(const Weights& weights, const Gradients& gradients,
                                   const std::vector<FlatEntry>& entries) {
@@ -121,13 +124,15 @@ class Optimizer {
   }
 
   /// The same where the arrays are this rank's part of a buffer of `buffer_size` elements, cut as
-  /// by Partition::flat, with or without the padding. Offsets count in the whole buffer.
+  /// by Partition::flat, with or without the padding. Offsets count in the whole buffer, and
+  /// entries must be row-major.
   template <class Weights, class Gradients>
   std::vector<Parameter> add_flat(const Weights& weights, const Gradients& gradients,
                                   const std::vector<FlatEntry>& entries, Index buffer_size) {
     return registry().add_flat(to_write(weights), to_read(gradients), entries, buffer_size);
   }
 
+  /// It refuses a wrong shape, and a view that overlaps any weights.
   template <class Gradient>
   void set_gradient(Parameter parameter, const Gradient& gradient) {
     registry().set_gradient(parameter, to_read(gradient));
@@ -135,7 +140,8 @@ class Optimizer {
   /// Steps leave a parameter without a gradient untouched: no decay, no tick, no state.
   void clear_gradient(Parameter parameter) { registry().set_gradient(parameter, std::nullopt); }
 
-  /// Scales all gradients down to this global 2-norm at most; std::nullopt turns that off.
+  /// Scales all gradients by min(1, max_norm / (their joint 2-norm + 1e-6)). std::nullopt turns
+  /// that off.
   void clip(std::optional<double> max_norm) {
     if (max_norm) detail::require_non_negative("clip", *max_norm);
     controls().max_gradient_norm = max_norm;
@@ -150,19 +156,23 @@ class Optimizer {
   }
   [[nodiscard]] double loss_scale() const { return controls().scaler.scale; }
 
-  /// How Newton–Schulz is dealt out over the ranks, to read or to change between steps.
+  /// To read, or to change between steps.
   Distribution& distribution() { return controls().distribution; }
   [[nodiscard]] const Communicator& communicator() const { return stepper_->comm; }
 
   /// Whether reports list each parameter's norms, at the cost of two more passes.
   void report_parameters(bool wanted) { controls().report_parameters = wanted; }
 
-  /// Updates every parameter that has a gradient or, if any gradient is not finite, none.
-  /// Collective. The update is queued on the execution space.
+  /// Collective. Updates every parameter that has a gradient or, if any gradient is not finite,
+  /// none. It waits for the gradients' norm, and leaves the update queued. It allocates only for a
+  /// parameter's first step, and for a new plan after `add`, or after a change of `ns` or of the
+  /// distribution.
+  ///
+  /// It refuses bad settings, and ranks that disagree. It throws an Error if memory is short, or if
+  /// an earlier step failed after it had begun to write.
   StepReport step() { return stepper_->step(); }
 
-  /// The step of a data-parallel code. Each replicated parameter gets owners, which alone receive
-  /// the mean of its gradients and keep its state. They stay, and every later step is of this kind.
+  /// The step of a data-parallel code. It refuses a negative weight, and weights that add up to 0.
   StepReport step(LocalGradients gradients) { return stepper_->step(gradients); }
 
   /// Calls `closure`, which computes the gradients and returns the loss, and then steps.
@@ -179,7 +189,7 @@ class Optimizer {
   /// The number of those in which this parameter had a gradient.
   [[nodiscard]] Index steps(Parameter parameter) const { return info_of(parameter).clock; }
 
-  /// How Newton–Schulz treats a Muon parameter, or one block of it, under today's settings.
+  /// How Newton–Schulz treats one block of a parameter, under the present settings.
   [[nodiscard]] Choice choice(Parameter parameter, Index block = 0) {
     const detail::ParameterInfo& param = info_of(parameter);
     const std::vector<detail::Block>& blocks = param.matricized.blocks;
@@ -195,22 +205,24 @@ class Optimizer {
     return detail::choose(*polar, blocks[block].rows, blocks[block].columns, registry().processor(),
                           blocks[block].is_complex);
   }
-  /// This rank's workspace and buckets. The state comes on top.
+  /// This rank's workspace and buckets, without the state. It makes the plan.
   [[nodiscard]] Index workspace_bytes() { return stepper_->workspace_bytes(); }
 
-  /// Collective. It replaces the checkpoint in `folder` whole, or not at all.
+  /// Collective. It replaces the checkpoint in `folder` whole, or not at all. It throws a BadFile
+  /// for a folder that it must not replace. It throws an Error if it cannot write, after a failed
+  /// step, and if another save has the folder.
   void save(const std::filesystem::path& folder, const SaveOptions& options = {}) {
     stepper_->save(folder, options);
   }
-  /// Collective. It takes a checkpoint of any world and partition. If it throws, nothing has
-  /// changed.
+  /// Collective. It throws a BadFile for a checkpoint that is damaged or does not fit, or in which
+  /// no name matches. Nothing has changed then.
   Loaded load(const std::filesystem::path& folder, const LoadOptions& options = {}) {
     return stepper_->load_everywhere(folder, options);
   }
 
-  /// This rank's shard of a buffer, without padding, to read or write between steps; nothing if
-  /// the parameter has no such buffer. It is valid until the state is reset or loaded, or
-  /// moves to its owners. An owner's shard has one axis, and other ranks' are empty.
+  /// This rank's shard of a buffer, without padding, to read or write between steps; nothing if the
+  /// parameter has no such buffer. It is valid until the state is reset or loaded, or moves to its
+  /// owners.
   [[nodiscard]] std::optional<TensorRef<typename ExecSpace::memory_space>> state(
       Parameter parameter, const StateName& buffer) {
     const auto view = find_state(parameter, buffer);
@@ -229,9 +241,10 @@ class Optimizer {
     stepper_->reset_state(registry().index_of(parameter), clock);
   }
 
-  /// The parameter's state is these views from now on, at this clock. They must be all of its
-  /// buffers, each with the type and the layout that state() would show. At a clock of 0 they must
-  /// hold what reset_state() would give.
+  /// The parameter's state is these views, until it is reset or loaded. They must be all of its
+  /// buffers, each with the type and the layout that state() would show, and overlap nothing else.
+  /// At a clock of 0 they must hold what reset_state() would give. On several ranks, matrix state
+  /// that moves between them cannot be lent, and starts as zeros.
   void borrow_state(Parameter parameter, const std::vector<LentBuffer>& buffers, Index clock) {
     require_count("the clock", clock);
     std::map<std::string, detail::Borrowed> lent;
@@ -241,7 +254,8 @@ class Optimizer {
     stepper_->trust_master(parameter.index, true);
   }
 
-  /// Queues a copy of this rank's shard of `whole` into a buffer that exists.
+  /// Queues a copy of this rank's shard of `whole`, of any type and layout, into a buffer. It
+  /// refuses a buffer that does not exist, or that is on one rank alone. So does export_state.
   template <class Whole>
   void import_state(Parameter parameter, const StateName& buffer, const Whole& whole) {
     const detail::ParameterInfo& param = info_of(parameter);
@@ -272,6 +286,7 @@ class Optimizer {
   [[nodiscard]] Counters counters() const {
     return {controls().steps, controls().scaler.scale, controls().scaler.good_steps};
   }
+  /// It refuses a loss scale that the settings do not allow.
   void set_counters(const Counters& counters) {
     require_count("the step count", counters.steps);
     controls().scaler.resume(counters.loss_scale, counters.good_steps);

@@ -8,15 +8,19 @@
 
 namespace kmuon {
 
+/// What a checkpoint holds beside the state and the settings.
 struct SaveOptions {
   bool weights = true;
   Metadata metadata{};  ///< the caller's own strings, in UTF-8; rank 0's are stored
 };
 
+/// What a load restores beside the state.
 struct LoadOptions {
-  bool weights = true;
-  bool settings = true;  ///< of the groups; clipping, loss scaling, the strategy and the wire
-  bool partial = false;  ///< pass over parameters that only one side has
+  bool weights = true;  ///< without them, restoring the weights is up to you
+  /// Those of the groups, and clipping, loss scaling, the strategy and the bf16 wire. Without them,
+  /// the loss scale still continues if its settings are the saved ones.
+  bool settings = true;
+  bool partial = false;  ///< pass over parameters that only one side has, with a warning
 };
 
 /// A checkpoint's metadata, and the parameters that a partial load has passed over.

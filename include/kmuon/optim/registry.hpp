@@ -25,7 +25,7 @@ struct Handle {
 
 }  // namespace detail
 
-/// Handles, valid for the optimizer that returned them.
+/// Handles, which you may copy. Another optimizer refuses them.
 struct AnyGroup : detail::Handle {};
 template <class Settings>
 struct Group : AnyGroup {};

@@ -17,16 +17,16 @@ struct LocalGradients {
 struct ParameterNorms {
   std::string name{};
   double gradient = 0;  ///< 0 without a gradient
-  double momentum = 0;  ///< AdamW's first moment; 0 before there is state
+  double momentum = 0;  ///< the rule's first state; 0 before there is any
   double weight = 0;
 };
 
 /// The same on every rank, but for the loss.
 struct StepReport {
-  Index step = 0;  ///< the number of steps applied so far, this one included unless it was skipped
+  Index step = 0;  ///< the number of steps applied so far
   bool skipped = false;
   std::string reason{};                      ///< why it was skipped
-  double gradient_norm = 0;                  ///< of all gradients together, before clipping
+  double gradient_norm = 0;                  ///< of all gradients, unscaled and before clipping
   std::optional<double> loss{};              ///< what the closure returned
   std::vector<ParameterNorms> parameters{};  ///< only on request, in the order they were added
   double loss_scale = 1;                     ///< what this step's gradients were divided by

@@ -75,6 +75,7 @@ inline void require_beta(const char* name, double beta) {
 
 }  // namespace detail
 
+/// Checks a rule's required members, but for its epilogue.
 template <class Rule>
 concept UpdateRule = std::copyable<Rule> && detail::HasFields<Rule> && requires(const Rule rule) {
   { Rule::name } -> std::convertible_to<std::string_view>;

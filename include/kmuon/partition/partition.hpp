@@ -10,6 +10,7 @@
 
 namespace kmuon {
 
+/// Named as the function that has made the partition.
 enum class PartitionKind : std::uint8_t { replicated, rows, cols, units, flat, flat_buffer };
 
 constexpr detail::Spellings<6> spellings(PartitionKind) {
@@ -18,6 +19,8 @@ constexpr detail::Spellings<6> spellings(PartitionKind) {
 
 /// Whether a short block's view has its own size, or is filled up to the others' with zeros.
 enum class Padding : std::uint8_t { none, zeros };
+
+/// The axis that has the units.
 enum class Along : std::uint8_t { first_axis, last_axis };
 
 /// One rank of a world.
@@ -63,19 +66,21 @@ Spread spread_of(const Partition& partition, int world);
 }  // namespace detail
 
 /// A way to cut a tensor for any number of ranks. It carries the global shape, which no shard
-/// shows.
+/// shows. It refuses a scalar where an axis is cut, and what does not fit the shape.
 class Partition {
  public:
+  /// Every rank has everything.
   static Partition replicated(const Shape& shape);
   /// Blocks of ⌈size / world⌉ along the first axis. Late blocks may be short or empty.
   static Partition rows(const Shape& shape, Padding padding = Padding::none);
   /// The same along the last axis.
   static Partition cols(const Shape& shape, Padding padding = Padding::none);
-  /// Whole units, such as attention heads. With more ranks than units, neighbours hold replicas.
+  /// Whole units, such as attention heads. Either the world divides `count`, or `count` divides the
+  /// world, and neighbouring ranks then hold replicas.
   static Partition units(const Shape& shape, Index count, Along axis = Along::first_axis);
   /// Blocks of ⌈size / world⌉ row-major elements, padded with zeros.
   static Partition flat(const Shape& shape);
-  /// The part of a buffer of `buffer_size` elements, cut as by `flat`, that starts at `offset`.
+  /// The tensor starts at `offset` in a buffer that is cut as by `flat`.
   static Partition flat_buffer(const Shape& shape, Index offset, Index buffer_size);
 
   [[nodiscard]] PartitionKind kind() const { return kind_; }

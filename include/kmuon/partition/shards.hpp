@@ -33,7 +33,8 @@ void copy_shard(const ExecSpace& exec, const Partition& partition, Place place, 
 
 }  // namespace detail
 
-/// Queues a copy of one rank's elements into `shard`, and of zeros into its padding.
+/// Queues a copy of one rank's elements into `shard`, and of zeros into its padding. The two views
+/// may differ in layout and type, and must not overlap.
 template <class ExecSpace, class Whole, class Local>
 void cut_shard(const ExecSpace& exec, const Partition& partition, Place place, const Whole& whole,
                const Local& shard) {
@@ -41,8 +42,7 @@ void cut_shard(const ExecSpace& exec, const Partition& partition, Place place, c
                      detail::writable<ExecSpace>(shard), true);
 }
 
-/// Queues the copy back, which leaves the rest of `whole` alone. All ranks' shards together fill
-/// it.
+/// Queues the copy back, which leaves the rest of `whole` alone.
 template <class ExecSpace, class Local, class Whole>
 void assemble_shard(const ExecSpace& exec, const Partition& partition, Place place,
                     const Local& shard, const Whole& whole) {

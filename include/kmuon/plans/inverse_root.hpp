@@ -71,8 +71,9 @@ KMUON_FOR_DEFAULT_SPACES(KMUON_INVERSE_ROOTS, extern)
 
 }  // namespace detail
 
-/// A^(−1/p) of a symmetric positive definite matrix, or of each of a stack, for p = 1, 2 or 4. It
-/// returns when the output is written, with a report for each matrix. One that fails gets NaNs.
+/// A^(−1/p) of a real symmetric positive definite matrix, or of each of a stack, for p = 1, 2 or 4.
+/// It returns when the output is written. That may have any type and layout, but must not overlap
+/// the input. A matrix that fails gets NaNs.
 template <class ExecSpace, detail::AnyView Input, detail::AnyView Output>
   requires(!AnyEngine<ExecSpace>)
 [[nodiscard]] std::vector<RootReport> inverse_root(const ExecSpace& exec, const Input& input,

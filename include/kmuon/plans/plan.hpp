@@ -18,14 +18,16 @@ Choice orthogonalize_once(const ExecSpace& exec, const Tensor& input, const Tens
 template <class ExecSpace = Kokkos::DefaultExecutionSpace>
 class Plan {
  public:
-  /// Plans for inputs like `model`: a matrix, a batch of them, or whatever `form` describes.
+  /// For inputs with the shape and the type of `model`. It refuses options that are out of range,
+  /// and an engine that cannot run here.
   template <class View>
   Plan(const ExecSpace& exec, const View& model, const NewtonSchulz& options = {},
        const MatrixForm& form = {.fold = Fold::stack})
       : Plan(detail::readable<ExecSpace>(model), exec, options, form) {}
 
-  /// Queues the work on the plan's execution space. The output may be the input itself, or have
-  /// any other layout and scalar type. A NaN or infinity gives NaNs in that matrix alone.
+  /// Queues the work. With a tolerance, `rcond` or deflation, or with other views than in the last
+  /// call, it waits too. The output is the input itself, or lies apart from it, in any layout and
+  /// type. A NaN or an infinity gives NaNs in that matrix alone.
   template <class Input, class Output>
   void operator()(const Input& input, const Output& output) {
     function_.run(detail::readable<ExecSpace>(input), detail::writable<ExecSpace>(output));

@@ -62,8 +62,8 @@ double residual_in(const ExecSpace& exec, const Tensor& tensor, const Matricized
 
 }  // namespace detail
 
-/// How far from orthogonal a result is: ‖X·Xᵀ − I‖_F / √s on the short side s, for the worst of the
-/// view's matrices. A diagnostic: it allocates, and waits for the execution space.
+/// How far from orthogonal a result is: ‖X·Xᵀ − I‖ / √s on the short side s, for the worst of the
+/// view's matrices. It allocates, and waits.
 template <class ExecSpace, class View>
 double residual(const ExecSpace& exec, const View& view,
                 const MatrixForm& form = {.fold = Fold::stack}) {

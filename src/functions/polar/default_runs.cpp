@@ -14,7 +14,7 @@ struct Measured {
   std::array<std::string_view, 5> runs;  // a digit a run, for each precision from int16 on
 };
 
-// What `./dev runs` prints, shortened where `./dev search` breaks the promise.
+// What `./dev bench runs` prints, shortened where `./dev search` breaks the promise.
 const std::vector<Measured>& measured_runs() {
   const auto row = [](std::string_view name, std::array<std::string_view, 5> runs,
                       Scaling scaling = Scaling::frobenius) {

@@ -42,7 +42,8 @@ inline constexpr double margin = 1.02, rungs_per_octave = 12;
 /// smaller bound also leaves less of R's rounding, which `fast` needs on short sides.
 constexpr double room_for_proof(bool is_fp16) { return is_fp16 ? 1.4 : 1.25; }
 /// How far a short schedule may move the image of a singular value: up to the bound that it is
-/// fitted to, and up to the one that is proven.
+/// fitted to, and up to the one that is proven. With `jordan`, β ≤ 0.17 so leaves four steps,
+/// β ≤ 0.05 three, and β ≤ 0.015 two.
 inline constexpr double largest_fit_error = 0.002, largest_proven_error = 0.03;
 
 // Projection. Its one run amplifies the rounding of X 485 times, so it is not for every matrix.

@@ -2,7 +2,8 @@
 // momentum's norm. With those treated exactly, the others are so small that the first steps merge.
 //
 // The engine works on a batch, and leaves notes on each matrix. The host reads those, and picks
-// each matrix's way by that matrix's values alone. A way is a bound β and an ending.
+// each matrix's way by that matrix's values alone. A way is a bound β and an ending. A CPU's batch
+// is one matrix. For a GPU, each reading is a wait: in fp16 there are two for a batch.
 //
 //     sweep            the leading pairs of R                    leading_pairs.hpp
 //     choose_ways      how many pairs count, β, and the ending   ritz_values.hpp

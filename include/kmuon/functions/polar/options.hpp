@@ -12,6 +12,7 @@
 
 namespace kmuon {
 
+/// `automatic` is `gram`, but `standard` where l ≤ 1.125s, as Gram saves nothing there.
 enum class Algorithm : std::uint8_t { automatic, standard, gram };
 
 constexpr detail::Spellings<3> spellings(Algorithm) {
@@ -21,33 +22,47 @@ constexpr detail::Spellings<3> spellings(Algorithm) {
 /// What brings the singular values to at most 1 before the first step.
 enum class Scaling : std::uint8_t {
   frobenius,  ///< one factor for the matrix
-  aol,        ///< one for each row. It saves a step, but the limit is not the polar factor.
+  /// Row i of the short side times (Σⱼ|Rᵢⱼ|)^−½. It saves a step, but the limit is not the polar
+  /// factor.
+  aol,
 };
 
 constexpr detail::Spellings<2> spellings(Scaling) { return {"scaling", {"frobenius", "aol"}}; }
 
 /// Whether a matrix's largest singular values are treated apart, which saves steps on the others.
 enum class Deflation : std::uint8_t {
-  automatic,  ///< where it is part of `fast`
+  /// Under `fast` with five `jordan` steps, from a short side of 256 on a CPU, and of 2048 on a
+  /// GPU. Naming `runs` or the standard algorithm turns it off. A GPU also does without it in a
+  /// Plan, in orthogonalize on one rank, and where ranks share a matrix.
+  automatic,
   off,
-  on,  ///< with any schedule, precision and engine
+  /// With any schedule, precision and engine, from a short side of 32 on. It is refused with a
+  /// tolerance, a variant, AOL scaling or complex matrices.
+  on,
 };
 
 constexpr detail::Spellings<3> spellings(Deflation) { return {"deflation", {"auto", "off", "on"}}; }
 
+/// The options of the iteration.
 struct NewtonSchulz {
   Schedule schedule{};
-  std::optional<int> steps{};  ///< by default, the schedule's own count
-  double eps = 1e-7;           ///< the input is divided by max(its Frobenius norm, eps)
+  std::optional<int> steps{};  ///< 0 to 99; by default, the schedule's own count
+  double eps = 1e-7;           ///< the input is divided by max(its Frobenius norm, eps); may be 0
   Precision precision = Precision::fast;
   Algorithm algorithm = Algorithm::automatic;
   std::vector<int> runs{};  ///< steps per Gram matrix, adding up to `steps`; empty for the default
   EngineKind engine = EngineKind::automatic;
-  std::optional<double> tolerance{};  ///< stop once ‖XXᵀ − I‖ / √s is below it
+  /// Each matrix stops once ‖XXᵀ − I‖ / √s is below it. The defaults become `polar-express`, the
+  /// standard algorithm and 99 steps. `fast` becomes fp32 below 0.005, and fp64 below 1e-5.
+  std::optional<double> tolerance{};
   Scaling scaling = Scaling::frobenius;
   std::optional<Variant> variant{};  ///< in place of a schedule
   Deflation deflation = Deflation::automatic;
-  std::optional<double> rcond{};  ///< singular values up to rcond·σmax become 0, and the others 1
+  /// Singular values up to rcond·σmax become 0, and the others 1. It is below 1, and at least 1e-6
+  /// in fp32 or 1e-14 in fp64. The tolerance is then 1e-6 by default, and `fast` is also fp64 where
+  /// tolerance·rcond is below 1e-6. `eps` has no effect. Too few steps are refused, and so are a
+  /// schedule, a variant, runs, the Gram algorithm, AOL scaling and deflation.
+  std::optional<double> rcond{};
 
   bool operator==(const NewtonSchulz&) const = default;
 
@@ -67,7 +82,8 @@ struct NewtonSchulz {
   }
 };
 
-/// Options with nothing left open. They depend on the shape and the hardware alone.
+/// Options with nothing left open. They depend on the shape and the hardware alone. What was
+/// *taken* also tells what a call came to. A deflated one keeps its `steps`, as one run.
 struct Choice {
   EngineKind engine = EngineKind::portable;
   Precision precision = Precision::fp32;

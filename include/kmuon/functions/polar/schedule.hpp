@@ -16,13 +16,15 @@ struct Coefficients {
   bool operator==(const Coefficients&) const = default;
 };
 
+/// Of an iteration, and of a schedule's entries.
 inline constexpr int max_steps = 99;
 
 namespace detail {
 inline constexpr Coefficients quintic_step{1.875, -1.25, 0.375};
 }
 
-/// The coefficients of each step. Past its end a schedule repeats its last entry.
+/// The coefficients of each step. Past its end a schedule repeats its last entry. A call refuses
+/// one that takes a value in [0, 1] above 4 or below −0.1, as a lost sign does.
 class Schedule {
  public:
   /// Leaves the choice open: `jordan`, but `polar-express` with a tolerance and `aol` with AOL
@@ -34,10 +36,10 @@ class Schedule {
   /// With its own safety factor, unless one is given.
   static Schedule named(std::string_view name, std::optional<double> safety = {});
   static std::vector<std::string_view> names();
-  /// The steps that bring singular values in [lower, 1] closest to 1, each in its turn.
+  /// Each step brings [lower, 1] as close to 1 as it can. `lower` is in [1e-15, 1).
   static Schedule generate(int steps, double lower);
 
-  /// Each step divides its input by `factor` first, so that rounding cannot push a singular value
+  /// Each step first divides by `factor`, in [1, 2], so that rounding cannot push a singular value
   /// out of its range. Closing `quintic` steps do not, or the limit would not be 1.
   [[nodiscard]] Schedule with_safety(double factor) const;
 

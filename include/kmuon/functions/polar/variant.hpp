@@ -34,23 +34,27 @@ const VariantParts& parts_of(const Variant& variant);
 
 }  // namespace detail
 
-/// Threads call a variant's code at once. Checkpoints know it by its name.
+/// An iteration of your own. Threads call its code at once. Checkpoints know it by its name.
 class Variant {
  public:
-  /// Of one polynomial step. `form_h(engine, step)` is generic over both, and must not throw. Past
-  /// `steps`, the last step repeats.
+  /// Of one polynomial step, form_h(const auto& engine, const auto& step), which must not throw.
+  /// Past `steps`, the last step repeats. The constructor rehearses each step, with 1 for every
+  /// value, and refuses one that reads an unset matrix or leaves `h` unset.
   template <class FormH>
   Variant(std::string name, int steps, const FormH& form_h);
-  /// Of a struct with a `name`, `fields`, `work` and `function`, as a rule has them.
+  /// Of a struct with a `name`, `fields`, `work` and `function`, as a rule has them. It takes no
+  /// steps, runs, tolerance or scaling from the options.
   template <detail::HasFields Function>
   explicit Variant(const Function& function);
-  explicit Variant(detail::VariantParts parts) : parts_(std::move(parts)) {}
 
   [[nodiscard]] const std::string& name() const { return parts_.name; }
   [[nodiscard]] int default_steps() const { return static_cast<int>(parts_.products.size()); }
   /// How many products a step takes to form H.
   [[nodiscard]] int products(int step) const { return parts_.products.at(parts_.capped(step)); }
 
+  // The rest is for kmuon itself.
+
+  explicit Variant(detail::VariantParts parts) : parts_(std::move(parts)) {}
   bool operator==(const Variant&) const = default;
 
  private:

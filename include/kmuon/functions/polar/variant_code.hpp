@@ -7,6 +7,7 @@
 
 namespace kmuon {
 
+/// What a variant gets on the default execution space. It has the members of an Engine.
 template <class T>
 using VariantEngine = detail::EngineOn<detail::ExecutorFor<Kokkos::DefaultExecutionSpace>, T>;
 

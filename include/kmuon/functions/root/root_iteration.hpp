@@ -14,10 +14,12 @@
 
 namespace kmuon {
 
+/// The options of inverse_root.
 struct InverseRoot {
-  double tolerance = 1e-6;  ///< on ‖Xᵖ·A − I‖ / √n
+  double tolerance = 1e-6;  ///< positive; on the residual ‖Xᵖ·A − I‖ / √n
   double ridge = 0;         ///< the root is that of A + ridge·I
-  // Where no engine is given:
+  /// These two count where no engine is given. `fast` is fp64 for doubles, and for a tolerance
+  /// below 1e-5. Otherwise it is fp32, and then fp64 for the whole stack if a matrix fails.
   Precision precision = Precision::fast;
   EngineKind engine = EngineKind::automatic;
 
@@ -28,16 +30,17 @@ struct InverseRoot {
     visit("engine", self.engine);
   }
 
-  /// What an engine needs for each matrix of this side.
+  /// For each matrix, if you pass the scratch yourself.
   static Extents scratch(Index side) { return {3 * side + 2, side}; }
 };
 
+/// How the iteration ended on one matrix.
 enum class RootStatus : std::uint8_t {
-  converged,
-  not_finite,  ///< the matrix, or its root in the output's type
-  not_symmetric,
-  not_positive_definite,  ///< or as good as singular in this precision
-  not_converged,          ///< rounding keeps the residual above the tolerance
+  converged,      ///< as measured against A itself, before X is rounded to the output's type
+  not_finite,     ///< the matrix, or its root in the output's type
+  not_symmetric,  ///< by over 1e-4 of its norm; less is dropped
+  not_positive_definite,  ///< or as good as singular in this precision; a ridge may help
+  not_converged,          ///< rounding leaves about ε times the condition number
 };
 
 constexpr detail::Spellings<5> spellings(RootStatus) {
@@ -45,6 +48,7 @@ constexpr detail::Spellings<5> spellings(RootStatus) {
           {"converged", "not finite", "not symmetric", "not positive definite", "not converged"}};
 }
 
+/// One for each matrix.
 struct RootReport {
   RootStatus status = RootStatus::converged;
   int steps = 0;
@@ -234,7 +238,7 @@ class RootIteration {
 
 }  // namespace detail
 
-/// A^(−1/p) of each matrix of a batch, for p = 1, 2 or 4. A matrix that fails gets NaNs.
+/// The same on matrices of the algebra, in the engine's precision, which is fp32 or fp64.
 template <AnyEngine Engine, AnyMatrix A, AnyMatrix Result, AnyMatrix Scratch>
 [[nodiscard]] std::vector<RootReport> inverse_root(Engine& engine, const A& a, const Result& result,
                                                    int p, const InverseRoot& options,

@@ -64,16 +64,19 @@ struct AdamWUpdate {
 
 }  // namespace detail
 
+/// As torch.optim.AdamW, with one clock for each parameter.
 struct AdamW {
   static constexpr const char* name = "adamw";
 
   double lr = 1e-3;
   double weight_decay = 0.01;
-  double beta1 = 0.9;
+  double beta1 = 0.9;  ///< in [0, 1), as is beta2
   double beta2 = 0.999;
   double eps = 1e-8;
   bool amsgrad = false;
   bool master_weights = true;
+
+  // The rest is for kmuon itself.
 
   bool operator==(const AdamW&) const = default;
 

@@ -33,20 +33,25 @@ struct MuonUpdate {
 
 }  // namespace detail
 
-/// The defaults are PyTorch's.
+/// The defaults are PyTorch's. In each built-in rule, `lr` and `weight_decay` are at least 0. Down
+/// to −1e-12 they count as 0, since a schedule may round to that.
 struct Muon {
   static constexpr const char* name = "muon";
 
   double lr = 1e-3;
   double weight_decay = 0.1;
-  double momentum = 0.95;
+  double momentum = 0.95;  ///< in [0, 1]
   bool nesterov = true;
   AdjustLr adjust_lr = AdjustLr::original;
   NewtonSchulz ns{};
   bool master_weights = true;   ///< 16-bit weights get an fp32 master, and fp32 state
   bool cautious_decay = false;  ///< decay only where the update and the weight have the same sign
-  bool normuon = false;         ///< even out the update's outputs by their running mean squares
-  double normuon_beta2 = 0.95;
+  /// With v ← β₂v + (1 − β₂)·(the mean of O² along each output), the update is O/(√v + 1e-8),
+  /// rescaled to ‖O‖. Every rank keeps all of v.
+  bool normuon = false;
+  double normuon_beta2 = 0.95;  ///< in [0, 1)
+
+  // The rest is for kmuon itself.
 
   bool operator==(const Muon&) const = default;
 

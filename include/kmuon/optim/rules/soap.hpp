@@ -146,10 +146,9 @@ class Eigenbases {
 
 }  // namespace detail
 
-/// The names and the defaults are those of the authors' code.
+/// The names and the defaults are those of the authors' code. Each beta is in [0, 1).
 struct Soap {
   static constexpr const char* name = "soap";
-  static constexpr bool waits_for_gradient = true;  ///< the first step would be wasted on zeros
 
   double lr = 3e-3;
   double weight_decay = 0.01;
@@ -158,7 +157,11 @@ struct Soap {
   double eps = 1e-8;
   std::optional<double> shampoo_beta{};  ///< of the Gram matrices' means; by default beta2
   int precondition_frequency = 10;       ///< steps between two refreshes of the bases
-  Index max_precond_dim = 10000;         ///< a longer side is not rotated
+  Index max_precond_dim = 10000;         ///< a longer side is not rotated, and has no basis
+
+  // The rest is for kmuon itself.
+
+  static constexpr bool waits_for_gradient = true;  // the first step would be wasted on zeros
 
   bool operator==(const Soap&) const = default;
 

@@ -112,12 +112,19 @@ def main() -> None:
     listed = json.loads((ROOT / "CMakePresets.json").read_text())["buildPresets"]
     parser = argparse.ArgumentParser(prog="./dev site", description=__doc__)
     parser.add_argument("preset", choices=[preset["name"] for preset in listed])
-    parser.add_argument("-D", action="append", default=[], metavar="NAME=VALUE")
-    parser.add_argument("--out", type=pathlib.Path, default="kmuon-report.md")
+    parser.add_argument("-D", action="append", default=[], metavar="NAME=VALUE", help="for CMake")
+    parser.add_argument(
+        "--out", type=pathlib.Path, default="kmuon-report.md", help="by default, %(default)s"
+    )
     parser.add_argument("--build", type=pathlib.Path, help="by default, build/PRESET")
-    parser.add_argument("--jobs", type=int, default=min(8, os.cpu_count() or 1))
+    parser.add_argument(
+        "--jobs",
+        type=int,
+        default=min(8, os.cpu_count() or 1),
+        help="of the build; %(default)s here",
+    )
     parser.add_argument("--tests", default=".", metavar="REGEX", help="by default, all")
-    parser.add_argument("--workloads", nargs="+", default=[], help="names, or shapes like 4x64x64")
+    parser.add_argument("--workloads", nargs="+", default=[], help="such as gpt2, large or 4x64x64")
     options = parser.parse_args()
     options.build = (options.build or ROOT / "build" / options.preset).resolve()
     if not os.access(options.out.resolve().parent, os.W_OK) or options.out.is_dir():

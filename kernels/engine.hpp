@@ -46,8 +46,8 @@ struct EngineOn : EngineSettings {
   Executor executor;
   ChosenGemm<Executor, T> gemm;
 
-  /// Queues result ← right. It refuses extents that disagree, and a result that overlaps an operand
-  /// without being that very term.
+  /// Queues result ← right. It refuses extents that disagree, and a result that would overwrite
+  /// what is still to be read.
   template <class Result, class Right>
   void assign(const Result& result, const Right& right) const {
     check_assignable<Result, Right>();

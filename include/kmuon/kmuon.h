@@ -106,13 +106,15 @@ kmuon_status kmuon_steps(kmuon_optimizer* optimizer, int64_t* steps);
 kmuon_status kmuon_set_steps(kmuon_optimizer* optimizer, int64_t steps);
 kmuon_status kmuon_clock(kmuon_optimizer* optimizer, int parameter, int64_t* clock);
 /* This rank's part of a buffer such as "momentum", to read or write between steps, until the state
-   is reset or loaded. `data` gets NULL if there is none. `layout` may be NULL. */
+   is reset or loaded, or until the first kmuon_step_local. `data` gets NULL if there is none.
+   `layout` may be NULL. */
 kmuon_status kmuon_state(kmuon_optimizer* optimizer, int parameter, const char* buffer, void** data,
                          kmuon_layout* layout);
 /* Gives a parameter this clock, and a state of zeros to fill in. A clock of 0 has no state. */
 kmuon_status kmuon_reset_state(kmuon_optimizer* optimizer, int parameter, int64_t clock);
 
-/* The output may be the input. Options are NULL or a JSON object: {"precision": "fp32"}. */
+/* These return when the output is written. It may be the input. Options are NULL or a JSON object:
+   {"precision": "fp32"}. */
 kmuon_status kmuon_orthogonalize(int memory, const void* input, void* output,
                                  const kmuon_layout* layout, const char* options);
 kmuon_status kmuon_orthogonalize_on_stream(void* stream, const void* input, void* output,

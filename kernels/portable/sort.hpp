@@ -15,27 +15,28 @@ struct PlaceRow {
 
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team, Index index) const {
-    const RowSort<T> all = task;
-    const Index matrix = index / all.rows.rows, row = index % all.rows.rows;
-    const T own = key(matrix, row);
-    const auto place = static_cast<Index>(team.sum(all.rows.rows, [&](Index i) {
-      const T other = key(matrix, i);
-      return double(other > own || (other == own && i < row));
+    const Index matrix = index / task.rows.rows, row = index % task.rows.rows;
+    // Plain pointers and no branches, so that a CPU's loops vectorize.
+    const T* const keys = &task.keys(matrix, 0, 0);
+    const Index key_stride = task.keys.row_stride;
+    const T own = nan_last(keys[row * key_stride]);
+    const auto place = static_cast<Index>(team.sum(task.rows.rows, [=](Index i) {
+      const T other = nan_last(keys[i * key_stride]);
+      return static_cast<double>(int{other > own} | (int{other == own} & int{i < row}));
     }));
-    team.for_each(all.rows.cols,
-                  [=](Index j) { all.rows(matrix, place, j) = all.of(matrix, row, j); });
+    const T* const from = &task.of(matrix, row, 0);
+    T* const to = &task.rows(matrix, place, 0);
+    const Index from_stride = task.of.col_stride, to_stride = task.rows.col_stride;
+    team.for_each(task.rows.cols, [=](Index j) { to[j * to_stride] = from[j * from_stride]; });
   }
 
  private:
-  [[nodiscard]] KOKKOS_FUNCTION T key(Index matrix, Index row) const {
-    const T value = task.keys(matrix, row, 0);
-    return std::isnan(value) ? T(-INFINITY) : value;
-  }
+  KOKKOS_FUNCTION static T nan_last(T key) { return key > T(-INFINITY) ? key : T(-INFINITY); }
 };
 
 KMUON_ANY_EXECUTOR_TEMPLATE(class Executor, class T)
 void sort_rows(const Executor& executor, const RowSort<T>& task) {
-  executor.for_each(task.rows.batch * task.rows.rows, PlaceRow<T>{task});
+  if (!task.rows.is_empty()) executor.for_each(task.rows.batch * task.rows.rows, PlaceRow<T>{task});
 }
 
 }  // namespace kmuon::detail

@@ -19,6 +19,7 @@ void add_safety_flag(const Flags& flags, std::optional<double>& safety) {
 }
 
 void add_ns_flags(const Flags& flags, NewtonSchulz& ns, ScheduleFlags& given) {
+  flags.heading("Newton-Schulz");
   flags.choice("--precision", ns.precision, "Format of the products");
   flags.choice("--algorithm", ns.algorithm, "Iteration");
   flags.choice("--engine", ns.engine, "Kernels");
@@ -60,6 +61,7 @@ void add_ns_flags(const Flags& flags, NewtonSchulz& ns, ScheduleFlags& given) {
 }
 
 void add_form_flags(const Flags& flags, FormRules& forms) {
+  flags.heading("Tensors");
   flags.each("--fold", "NAME",
              "How more than two axes become matrices: none, flatten, stack [flatten]",
              [&forms](const std::string& text) { forms.fold = parse<Fold>(text); });
@@ -101,12 +103,14 @@ CLI::Option* add_shard_flag(const Flags& flags, Sharding& sharding,
   };
   return flags.each(
       "--shard", "KIND",
-      concat("What each rank holds: replicated, rows, cols, units:U, flat, flat-buffer [", fallback,
-             "]"),
+      concat("What each rank holds: replicated, rows, cols, units:U of the first axis, flat, "
+             "flat-buffer [",
+             fallback, "]"),
       set);
 }
 
 void add_distribution_flags(const Flags& flags, Distribution& distribution) {
+  flags.heading("Ranks");
   flags.choice("--strategy", distribution.strategy, "How ranks share Newton-Schulz");
   flags.scalar("--bucket-bytes", distribution.bucket_bytes, "What a rank collects for one round");
   flags.command->add_flag("--bf16-wire,!--no-bf16-wire", distribution.bf16_wire,
@@ -124,6 +128,7 @@ void add_mpi_flags(const Flags& flags, MpiOptions& mpi) {
 }
 
 void add_role_flags(const Flags& flags, RoleRules& rules) {
+  flags.heading("Tensors");
   flags.globs("--adamw", rules.adamw, "Matrices that use AdamW");
   flags.globs("--soap", rules.soap, "Matrices that use SOAP, unless --adamw names them");
   add_form_flags(flags, rules.forms);
@@ -162,15 +167,17 @@ void add_orthogonalize_flags(const Flags& flags, OrthogonalizeCall& call) {
 void add_state_flags(const Flags& flags, RuleSettings& settings) {
   Muon& muon = std::get<Muon>(settings);
   AdamW& adamw = std::get<AdamW>(settings);
+  flags.heading("State, which cannot change on --resume");
   flags.command->add_flag("--amsgrad", adamw.amsgrad,
                           "AdamW divides by the largest second moment so far");
   flags.command->add_flag("--normuon", muon.normuon,
                           "Even out the outputs of Muon's update by their running mean squares");
   flags.command->add_flag_callback(
       "--no-master-weights", [&] { muon.master_weights = adamw.master_weights = false; },
-      "16-bit weights get no fp32 master, and state of their own type, but under SOAP");
+      "16-bit weights get no fp32 master, and state of their own type, except under SOAP");
   Soap& soap = std::get<Soap>(settings);
   flags.scalar("--soap-max-precond-dim", soap.max_precond_dim, "SOAP rotates no longer side");
+  flags.heading("SOAP");
   flags.scalar("--soap-precondition-frequency", soap.precondition_frequency,
                "Steps between two refreshes of SOAP's bases");
 }
@@ -200,6 +207,16 @@ void add_step_flags(const Flags& flags, StepCall& call) {
   command.add_option("--out", call.output, "Where to write the new weights")
       ->type_name("FILE")
       ->required();
+  flags.optional("--clip", call.clip, "Largest 2-norm of all gradients together");
+  flags.each("--loss-scale", "X",
+             "Gradients are of the loss times a scale, which starts here and adapts [none]",
+             [&call](const std::string& text) {
+               call.loss_scaling.reset();
+               if (text != "none") call.loss_scaling = {number<double>(text)};
+             });
+  command.add_flag("--parameter-norms", call.parameter_norms,
+                   "Report each tensor's norms in each step");
+  flags.heading("Muon");
   flags.scalar("--lr", muon.lr, "Muon's learning rate");
   flags.scalar("--weight-decay", muon.weight_decay, "Muon's weight decay");
   flags.scalar("--momentum", muon.momentum, "Muon's momentum");
@@ -209,18 +226,13 @@ void add_step_flags(const Flags& flags, StepCall& call) {
                    "Muon decays only where the update and the weight have the same sign");
   flags.scalar("--normuon-beta2", muon.normuon_beta2, "NorMuon's decay rate");
   flags.choice("--adjust-lr", muon.adjust_lr, "How shape scales the rate");
-  flags.optional("--clip", call.clip, "Largest 2-norm of all gradients together");
-  flags.each("--loss-scale", "X",
-             "Gradients are of the loss times a scale, which starts here and adapts [none]",
-             [&call](const std::string& text) {
-               call.loss_scaling.reset();
-               if (text != "none") call.loss_scaling = {number<double>(text)};
-             });
+  flags.heading("AdamW");
   flags.scalar("--adamw-lr", adamw.lr, "AdamW's learning rate");
   flags.scalar("--adamw-weight-decay", adamw.weight_decay, "AdamW's weight decay");
   flags.scalar("--adamw-beta1", adamw.beta1, "AdamW's first decay rate");
   flags.scalar("--adamw-beta2", adamw.beta2, "AdamW's second decay rate");
   flags.scalar("--adamw-eps", adamw.eps, "AdamW's epsilon");
+  flags.heading("SOAP");
   flags.scalar("--soap-lr", soap.lr, "SOAP's learning rate");
   flags.scalar("--soap-weight-decay", soap.weight_decay, "SOAP's weight decay");
   flags.scalar("--soap-beta1", soap.beta1, "SOAP's first decay rate");
@@ -228,8 +240,6 @@ void add_step_flags(const Flags& flags, StepCall& call) {
   flags.scalar("--soap-eps", soap.eps, "SOAP's epsilon");
   flags.optional("--soap-shampoo-beta", soap.shampoo_beta,
                  "The decay rate of SOAP's Gram matrices, if it is not the second");
-  command.add_flag("--parameter-norms", call.parameter_norms,
-                   "Report each tensor's norms in each step");
 }
 
 // `stepping` comes with its defaults, and leaves with the flags applied.

@@ -37,6 +37,9 @@ std::vector<Number> numbers(const std::string& text) {
 struct Flags {
   CLI::App* command;
 
+  /// In the help, for the flags that follow.
+  void heading(const std::string& title) const { command->option_defaults()->group(title); }
+
   /// A flag with one value each time it is given. Errors name the flag.
   template <class Take>
   CLI::Option* each(const std::string& name, const std::string& value, const std::string& help,

@@ -63,11 +63,12 @@ Result step(const StepCall& call, const Communicator& comm) {
     result.json["step_seconds"].push_back(seconds);
     result.json["gradient_norms"].push_back(report.gradient_norm);
     if (model->scales_loss()) result.json["loss_scales"].push_back(report.loss_scale);
-    result.text += concat("step ", i, ": ", report.skipped ? "skipped, " : "", std::setprecision(4),
+    const std::string label = concat("step ", i, " (", Quoted{call.grads[i]}, ")");
+    result.text += concat(label, ": ", report.skipped ? "skipped, " : "", std::setprecision(4),
                           "gradient norm ", report.gradient_norm, ", ", seconds * 1e3, " ms\n");
     if (report.skipped) {
       result.json["skipped"].push_back(i);
-      warn(concat("step ", i, " (", Quoted{call.grads[i]}, ") is skipped: ", report.reason));
+      warn(concat(label, " is skipped: ", report.reason));
     }
     if (call.parameter_norms) add_norms(report, result);
   }

@@ -8,7 +8,7 @@ using Exec = Kokkos::DefaultExecutionSpace;
 extern Exec exec;
 extern int argc;
 extern char** argv;
-extern Kokkos::View<float**> W, dW, G, O, whole, shard, exp_avg, exp_avg_sq;
+extern Kokkos::View<float**> W, dW, G, O, A, X, whole, shard, exp_avg, exp_avg_sq;
 extern Kokkos::View<float**> dy_view, t_view;
 extern Kokkos::View<float**> x_view, y_view, r_view, z_view;
 extern Kokkos::View<float*> b, db, weights, gradients;

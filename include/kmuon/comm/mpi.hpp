@@ -15,7 +15,7 @@ namespace kmuon {
 /// For a communicator over MPI.
 struct MpiOptions {
   double deadline_seconds = default_deadline_seconds;
-  bool device_aware = false;               ///< hand device memory to MPI, and do not stage it
+  bool device_aware = false;               ///< hand device memory to MPI, but for sums
   Index largest_message = Index{1} << 30;  ///< in bytes; more goes in pieces, as MPI counts in int
 };
 

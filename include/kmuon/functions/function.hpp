@@ -28,7 +28,8 @@ struct MatrixState {
   bool operator==(const MatrixState&) const = default;
 };
 
-/// What a rule or a variant needs for each whole matrix.
+/// What a rule or a variant needs for each whole matrix. Here and in the function, the two parts of
+/// a complex number are two neighbouring inputs. Newton–Schulz before it is complex.
 struct MatrixWork {
   std::optional<NewtonSchulz> polar{};  ///< Newton–Schulz, which comes first
   bool function = true;                 ///< whether the `function` is called, if there is one
@@ -47,8 +48,7 @@ struct MatrixWork {
   bool operator==(const MatrixWork&) const = default;
 };
 
-/// The `m` of a function. Each matrix is a batch, of floats or of doubles. The real and the
-/// imaginary part of a complex number are two neighbouring inputs.
+/// The `m` of a function. Each matrix is a batch, of floats or of doubles.
 template <AnyMatrix General>
 struct RuleMatrices {
   General x;       ///< outputs × inputs: what the prologue, or Newton–Schulz after it, has made

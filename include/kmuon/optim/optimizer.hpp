@@ -66,6 +66,7 @@ class Optimizer {
 
   /// Collective. The group's partitions are over `within`, which has some of the optimizer's ranks.
   /// The others make up communicators of the same size, which hold replicas.
+  /// Matrices are still dealt out over all ranks.
   template <class Settings>
   Group<Settings> add_group(const Settings& settings, const Communicator& within) {
     const auto mesh = detail::Mesh::of_copies(std::ssize(registry().groups) + 1,
@@ -164,15 +165,17 @@ class Optimizer {
   void report_parameters(bool wanted) { controls().report_parameters = wanted; }
 
   /// Collective. Updates every parameter that has a gradient or, if any gradient is not finite,
-  /// none. It waits for the gradients' norm, and leaves the update queued. It allocates only for a
-  /// parameter's first step, and for a new plan after `add`, or after a change of `ns` or of the
-  /// distribution.
+  /// none. It waits for the gradients' norm, and leaves the update queued. With built-in rules it
+  /// allocates only for a parameter's first step, and for a new plan after `add`, or after a change
+  /// of `ns` or of the distribution.
   ///
   /// It refuses bad settings, and ranks that disagree. It throws an Error if memory is short, or if
   /// an earlier step failed after it had begun to write.
   StepReport step() { return stepper_->step(); }
 
-  /// The step of a data-parallel code. It refuses a negative weight, and weights that add up to 0.
+  /// The step of a data-parallel code. Replicated parameters travel in row-major order, which is
+  /// slower from other layouts, and never as bf16. It refuses a negative weight, and weights that
+  /// add up to 0.
   StepReport step(LocalGradients gradients) { return stepper_->step(gradients); }
 
   /// Calls `closure`, which computes the gradients and returns the loss, and then steps.
@@ -222,7 +225,8 @@ class Optimizer {
 
   /// This rank's shard of a buffer, without padding, to read or write between steps; nothing if the
   /// parameter has no such buffer. It is valid until the state is reset or loaded, or moves to its
-  /// owners.
+  /// owners. A master that you write wins over the weights that you leave alone. To tell those
+  /// apart, kmuon keeps a copy of the weights once you have asked for their master.
   [[nodiscard]] std::optional<TensorRef<typename ExecSpace::memory_space>> state(
       Parameter parameter, const StateName& buffer) {
     const auto view = find_state(parameter, buffer);
@@ -235,7 +239,7 @@ class Optimizer {
   }
 
   /// Gives a parameter this clock, and a state of zeros to fill in, with its weights for a master.
-  /// A clock of 0 leaves it without state.
+  /// A clock of 0 leaves it without state. All ranks make the same calls of this and borrow_state.
   void reset_state(Parameter parameter, Index clock = 0) {
     require_count("the clock", clock);
     stepper_->reset_state(registry().index_of(parameter), clock);

@@ -21,7 +21,7 @@ namespace kmuon {
 /// What a rule's update(step) may depend on, beside its settings.
 struct RuleStep {
   Index clock;            ///< the parameter's steps, this one included
-  Index outputs, inputs;  ///< of a matrix; 0 for a rule without matrix work
+  Index outputs, inputs;  ///< of a matrix, with a complex input as one; 0 without matrix work
   ScalarType state_type;
 };
 

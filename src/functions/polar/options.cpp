@@ -27,7 +27,7 @@ int step_products(const NewtonSchulz& options, int steps) {
 Algorithm choose_algorithm(const NewtonSchulz& options, Index short_side, Index long_side) {
   if (options.algorithm != Algorithm::automatic) return options.algorithm;
   if (!options.runs.empty()) return Algorithm::gram;
-  // A tolerance is checked on a true Gram matrix, and nobody has measured a variant's runs.
+  // A tolerance is checked on a true Gram matrix, and a variant's runs are not measured.
   if (tolerance_of(options) || options.variant) return Algorithm::standard;
   // On a square matrix both take the same flops, and the standard one rounds less and packs less.
   const bool nearly_square = 8 * long_side <= 9 * short_side;

@@ -21,7 +21,8 @@ class SOAP(Optimizer):
         `Muon`. So is a group with `use_muon=False`.
 
     16-bit weights get fp32 state, and an fp32 master. On several ranks, call `state_dict` on all of
-    them, or `consolidate_state_dict` on all before one alone calls it.
+    them, or `consolidate_state_dict` on all before one alone calls it. Until then, a matrix's state
+    stands as None in `optimizer.state`.
     `last_step` is the report of the latest step, or None before the first.
     """
 

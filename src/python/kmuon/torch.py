@@ -45,7 +45,8 @@ class Muon(Optimizer):
     clip: the largest 2-norm of all gradients together. It is also an attribute.
     process_group: its ranks hold the same parameters and gradients, and share the work.
 
-    A group with `use_muon=False` is `torch.optim.AdamW`, with its keys and defaults.
+    A group with `use_muon=False` is `torch.optim.AdamW`, with its keys and defaults. A scheduler
+    that cycles the momentum also cycles that group's first beta.
     `last_step` is the report of the latest step, or None before the first.
     """
 

@@ -31,13 +31,14 @@ constexpr detail::Spellings<2> spellings(Scaling) { return {"scaling", {"frobeni
 
 /// Whether a matrix's largest singular values are treated apart, which saves steps on the others.
 enum class Deflation : std::uint8_t {
-  /// Under `fast` with five `jordan` steps, from a short side of 256 on a CPU, and of 2048 on a
-  /// GPU. Naming `runs` or the standard algorithm turns it off. A GPU also does without it in a
-  /// Plan, in orthogonalize on one rank, and where ranks share a matrix.
+  /// Under `fast` with five `jordan` steps on real matrices, from a short side of 256 on a CPU, and
+  /// of 2048 on a GPU. Naming `runs` or the standard algorithm turns it off. A GPU also does
+  /// without it in a Plan, in orthogonalize on one rank, and where ranks share a matrix.
   automatic,
   off,
   /// With any schedule, precision and engine, from a short side of 32 on. It is refused with a
-  /// tolerance, a variant, AOL scaling or complex matrices.
+  /// tolerance, a variant, AOL scaling or complex matrices. `runs` serve the matrices that it does
+  /// not suit.
   on,
 };
 

@@ -87,7 +87,7 @@ class Eigenbases {
   }
 
   /// After the first gradient. That takes the short side's eigenvectors to the long side's, whose
-  /// other eigenvalues are 0.
+  /// other eigenvalues are 0. Above a short side of 96, a GPU takes two launches for each row.
   void start(const General& g) const {
     if (sides_.empty()) return;
     const Side &first = sides_.front(), &last = sides_.back();

@@ -80,17 +80,17 @@ class Stage {
 
   /// Returns the values. Without `to`, they are good until the next call.
   std::byte* evaluate(const Rectangles& block, std::byte* to = nullptr) {
-    std::byte* arrays[max_tensors] = {to == nullptr ? copies_[0] : to};
+    arrays_[0] = to == nullptr ? copies_[0] : to;
     for (int t = 1; t < count_; ++t) {
-      arrays[t] = is_dense(block, t) ? block.data[t] : copies_[t];
+      arrays_[t] = is_dense(block, t) ? block.data[t] : copies_[t];
       const Copied now{block.data[t], block.width, block.height};
-      if (arrays[t] != copies_[t] || std::exchange(copied_[t], now) == now) continue;
+      if (arrays_[t] != copies_[t] || std::exchange(copied_[t], now) == now) continue;
       copy_block(sizes_[t], {block.data[t], block.across[t], block.down[t]},
                  {copies_[t], sizes_[t], block.width * sizes_[t]}, block.width, block.height);
     }
-    if (loop_.only_copies && to == nullptr) return arrays[1];
-    loop_.run(loop_.kernel, arrays, block.width * block.height);
-    return arrays[0];
+    if (loop_.only_copies && to == nullptr) return arrays_[1];
+    loop_.run(loop_.kernel, arrays_, block.width * block.height);
+    return arrays_[0];
   }
 
  private:
@@ -100,6 +100,7 @@ class Stage {
   const DenseLoop& loop_;
   int count_;
   Index sizes_[max_tensors] = {};
+  std::byte* arrays_[max_tensors] = {};  // clearing a local one would take as long as a short row
   Copied copied_[max_tensors] = {};
   alignas(64) std::byte copies_[max_tensors][block_bytes + 64];
 };

@@ -1,11 +1,25 @@
 target_sources(kmuon PRIVATE arena.cpp backends.cpp contraction.cpp hardware.cpp blas/kokkos_kernels.cpp
-  cpu/gemm.cpp gpu/device_mpi.cpp portable/block_map.cpp portable/reduce.cpp)
+  cpu/gemm.cpp gpu/device_mpi.cpp portable/block_copy.cpp portable/block_map.cpp
+  portable/reduce.cpp)
 # An object of its own, which a test replaces.
 set_source_files_properties(gpu/device_mpi.cpp TARGET_DIRECTORY kmuon
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-# Kept apart from Kokkos, so that a device compiler never sees the intrinsics.
-add_library(kmuon_microkernels OBJECT cpu/dispatch.cpp)
+# Objects that are kept apart from Kokkos, so that a device compiler never sees the intrinsics.
+function(kmuon_add_microkernels target)
+  add_library(${target} OBJECT ${ARGN})
+  if(CMAKE_CXX_COMPILER MATCHES "nvcc_wrapper$")
+    target_compile_options(${target} PRIVATE --host-only)
+  elseif(CMAKE_CXX_COMPILER MATCHES "hipcc$")
+    target_compile_options(${target} PRIVATE -xc++)
+  endif()
+  target_include_directories(${target} PRIVATE ${PROJECT_BINARY_DIR}/include)
+  target_compile_features(${target} PRIVATE cxx_std_20)
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  kmuon_strict(${target})
+endfunction()
+
+kmuon_add_microkernels(kmuon_microkernels cpu/dispatch.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(kmuon_microkernels PRIVATE cpu/x86/avx2.cpp cpu/x86/avx512.cpp)
   set_source_files_properties(cpu/x86/avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
@@ -15,15 +29,6 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   target_sources(kmuon_microkernels PRIVATE cpu/arm/neon.cpp)
 endif()
-if(CMAKE_CXX_COMPILER MATCHES "nvcc_wrapper$")
-  target_compile_options(kmuon_microkernels PRIVATE --host-only)
-elseif(CMAKE_CXX_COMPILER MATCHES "hipcc$")
-  target_compile_options(kmuon_microkernels PRIVATE -xc++)
-endif()
-target_include_directories(kmuon_microkernels PRIVATE ${PROJECT_BINARY_DIR}/include)
-target_compile_features(kmuon_microkernels PRIVATE cxx_std_20)
-set_target_properties(kmuon_microkernels PROPERTIES POSITION_INDEPENDENT_CODE ON)
-kmuon_strict(kmuon_microkernels)
 target_sources(kmuon PRIVATE $<TARGET_OBJECTS:kmuon_microkernels>)
 
 if(kmuon_has_KOKKOS_KERNELS)

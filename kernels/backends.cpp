@@ -52,7 +52,8 @@ const BackendTraits& traits_of(EngineKind engine, Processor processor) {
 
 std::string obstacle(EngineKind engine, Precision precision, Processor processor) {
   const BackendRow& row = row_of(engine, processor);
-  if (!row.traits.obstacle.empty() || row.has(precision)) return row.traits.obstacle;
+  if (!row.traits.obstacle.empty()) return row.traits.obstacle;
+  if (row.has(precision)) return row.traits.ask_system == nullptr ? "" : row.traits.ask_system();
   std::vector<std::string_view> names(row.traits.precisions.size());
   std::ranges::transform(row.traits.precisions, names.begin(), name_of<Precision>);
   return concat("it has ", joined(std::span(names).first(names.size() - 1)), " and ", names.back(),
@@ -63,9 +64,9 @@ EngineKind choose_engine(EngineKind requested, Precision precision, Processor pr
                          bool tiny) {
   const EngineKind engine =
       requested == EngineKind::automatic ? quickest_engine(precision, processor, tiny) : requested;
-  require(row_of(engine, processor).serves(precision), "the ", name_of(engine),
-          " engine cannot multiply in ", name_of(precision), ": ",
-          obstacle(engine, precision, processor));
+  const std::string why_not = obstacle(engine, precision, processor);
+  require(why_not.empty(), "the ", name_of(engine), " engine cannot multiply in ",
+          name_of(precision), ": ", why_not);
   return engine;
 }
 

@@ -16,9 +16,10 @@ namespace kmuon::detail {
 /// The quickest first. A row has a `kind`, its traits(processor), and gemm<Executor, T>(precision)
 /// for the executors and types that it serves.
 using Backends =
-    std::tuple<cpu::Backend<EngineKind::x86>, cpu::Backend<EngineKind::arm>,
-               blas::VendorBackend<EngineKind::cuda>, blas::VendorBackend<EngineKind::hip>,
-               blas::VendorBackend<EngineKind::sycl>, kokkos_kernels::Backend, portable::Backend>;
+    std::tuple<cpu::Backend<EngineKind::x86>, cpu::Backend<EngineKind::amx>,
+               cpu::Backend<EngineKind::arm>, blas::VendorBackend<EngineKind::cuda>,
+               blas::VendorBackend<EngineKind::hip>, blas::VendorBackend<EngineKind::sycl>,
+               kokkos_kernels::Backend, portable::Backend>;
 
 /// The GEMM of the back end that choose_engine has returned.
 template <class Executor, class T>

@@ -20,10 +20,12 @@ enum class EngineKind : std::uint8_t {
   hip,             ///< the same over rocBLAS
   sycl,            ///< the same over oneMKL
   arm,             ///< NEON: fp32, fp64, and bf16 by way of fp32
+  amx,             ///< as `x86`, with the same bits, but with int16 in AMX's tiles; only if named
 };
 
-constexpr detail::Spellings<8> spellings(EngineKind) {
-  return {"engine", {"auto", "portable", "kokkos-kernels", "x86", "cuda", "hip", "sycl", "arm"}};
+constexpr detail::Spellings<9> spellings(EngineKind) {
+  return {"engine",
+          {"auto", "portable", "kokkos-kernels", "x86", "cuda", "hip", "sycl", "arm", "amx"}};
 }
 
 namespace detail {
@@ -41,6 +43,8 @@ struct BackendTraits {
   Index vector_bytes = 0;  // if it rounds sides up to vectors, or else has a matrix in each lane
   bool has_own_threads = true;  // so it cannot work inside one of ours
   bool is_tuned = true;         // else `automatic` passes over it
+  /// Called only once it is named, since a grant changes the process. Returns why it was refused.
+  std::string (*ask_system)() = nullptr;
 };
 
 /// What a function's plan may know of a processor.

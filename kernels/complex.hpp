@@ -47,7 +47,7 @@ struct ComplexGemm {
   RealGemm real;
 
   [[nodiscard]] Index scratch_bytes(const ProductShape& shape, int workers) const {
-    const auto [batch, rows, cols, depth, any_operands] = shape;
+    const auto [batch, rows, cols, depth, any_operands, is_interleaved] = shape;
     return bytes(batch, 2 * depth, rows) + bytes(batch, 3 * depth, cols) +
            bytes(batch, 2 * rows, cols) +
            real.scratch_bytes({batch, rows, cols, 2 * depth, true}, workers);

@@ -20,6 +20,7 @@ struct ProductShape {
   /// Without this, every operand has a unit stride, and a result that is not square takes at most
   /// one multiple of a matrix beside its product.
   bool any_operands = false;
+  bool is_interleaved = false;  // in every operand, the batch is the axis with the unit stride
 };
 
 template <class T>
@@ -57,7 +58,12 @@ ProductShape shape_of(const Assignment<T>& assignment) {
       can_be_written(result) && has_unit_stride(sum.product.left) &&
       has_unit_stride(sum.product.right) &&
       (result.rows == result.cols || sum.is_product_alone() || only_term(sum) != nullptr);
-  return {result.batch, result.rows, result.cols, sum.product.left.cols, !is_plain};
+  const auto interleaves = [](const auto& a) { return a.batch_stride == 1; };
+  const bool is_interleaved =
+      interleaves(result) &&
+      (!sum.has_product() || (interleaves(sum.product.left) && interleaves(sum.product.right))) &&
+      std::ranges::all_of(std::span(sum.terms, sum.term_count), interleaves, &Term<T>::matrix);
+  return {result.batch, result.rows, result.cols, sum.product.left.cols, !is_plain, is_interleaved};
 }
 
 struct GemmScratch {

@@ -29,7 +29,9 @@ add_executable(kmuon_tests
 target_include_directories(kmuon_tests PRIVATE . ../examples)
 target_compile_definitions(kmuon_tests PRIVATE KMUON_SKIP_STATUS=${skip_status}
   KMUON_CHECKPOINTS="${CMAKE_CURRENT_SOURCE_DIR}/checkpoints")
-target_link_libraries(kmuon_tests PRIVATE kmuon doctest::doctest LAPACK::LAPACK)
+kmuon_add_microkernels(kmuon_amx_stand_in stand_ins/amx.cpp)
+target_compile_options(kmuon_amx_stand_in PRIVATE -O1 -Wno-psabi)  # its vectors fit no register
+target_link_libraries(kmuon_tests PRIVATE kmuon kmuon_amx_stand_in doctest::doctest LAPACK::LAPACK)
 target_compile_options(kmuon_tests PRIVATE ${kmuon_arithmetic_flags})
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES -O3 AND NOT CUDA IN_LIST Kokkos_DEVICES)
   target_compile_options(kmuon_tests PRIVATE $<$<CONFIG:Release>:-O1>)  # compiles in half the time

@@ -42,7 +42,7 @@ struct Gemm {
 
   /// The lists, and as the shape may need them: the batch's sums, and a copy of each factor.
   static Index scratch_bytes(const ProductShape& shape, int) {
-    const auto [batch, rows, cols, depth, any_operands] = shape;
+    const auto [batch, rows, cols, depth, any_operands, is_interleaved] = shape;
     require(std::max({batch * (rows == cols ? most_tiles : 1), rows, cols, depth}) <= INT_MAX - 64,
             "a batch of ", batch, " products of ", rows, " x ", depth, " by ", depth, " x ", cols,
             " is past a BLAS's 32-bit extents; use the portable engine");

@@ -49,6 +49,50 @@ struct Blocks {
     }
   }
 
+  /// The blocks from (i, j) down that hold `length` rows. It calls visit(k) after each.
+  template <class Visit>
+  [[gnu::always_inline]] static void copy_down(const StridedMatrix<Real>& m, Index i, Index j,
+                                               Index length, Floats* to, const Visit& visit) {
+    const Index whole = m.bf16 || j + lanes > m.cols ? 0 : length / lanes * lanes;
+    Index k = 0;
+    if (m.col_stride == 1) {
+      for (const Real* from = corner(m, i, j); k < whole; k += lanes) {
+        KMUON_UNROLL for (int r = 0; r < lanes; ++r, from += m.row_stride) to[k + r] =
+            Isa::load(from);
+        visit(k);
+      }
+    } else if (m.row_stride == 1) {
+      for (; k < whole; k += lanes) {
+        copy_transposed(m, i + k, j, to + k);
+        visit(k);
+      }
+    }
+    for (; k < length; k += lanes) {
+      gather(m, i + k, j, to + k);
+      visit(k);
+    }
+  }
+
+  /// A whole matrix. It is quickest from one that lies by columns to one that lies by rows.
+  static void copy_matrix(const StridedMatrix<Real>& source, const StridedMatrix<Real>& target) {
+    const StridedMatrix<Real> from = source, to = target;  // which no store can change
+    const bool transposes = from.row_stride == 1 && to.col_stride == 1;
+    for (Index j = 0; j < from.cols; j += lanes) {
+      Index i = 0;
+      for (; transposes && is_whole(from, i, j); i += lanes) {
+        prefetch(transposed(from), j + lanes, i, i % line == 0 ? lanes : 0, lanes);
+        Block block;
+        copy_transposed(from, i, j, block);
+        KMUON_UNROLL for (int r = 0; r < lanes; ++r) Isa::store(corner(to, i + r, j), block[r]);
+      }
+      for (; i < from.rows; i += lanes) {
+        Block block;
+        gather(from, i, j, block);
+        scatter(to, i, j, block);
+      }
+    }
+  }
+
   [[gnu::always_inline]] static void store(const StridedMatrix<Real>& m, Index i, Index j,
                                            const Block& block) {
     if (m.col_stride == 1 && is_whole(m, i, j)) {
@@ -135,7 +179,14 @@ struct Blocks {
     }
     const Index rows = at_most(m.rows - i, lanes);
     const Index cols = at_most(m.cols - j, lanes);
-    for (Index r = 0; r < lanes; ++r) to[r] = r < rows ? load_row(m, i + r, j, cols) : Floats{};
+    KMUON_UNROLL for (int r = 0; r < lanes; ++r) to[r] = Floats{};
+    if (m.col_stride == 1 && !m.bf16) {
+      const Real* const from = corner(m, i, j);
+      for (Index r = 0, stride = m.row_stride; r < rows; ++r)
+        to[r] = Isa::load_first(from + r * stride, static_cast<int>(cols));
+    } else {
+      for (Index r = 0; r < rows; ++r) to[r] = load_row(m, i + r, j, cols);
+    }
   }
 
   [[gnu::noinline]] static void scatter(const StridedMatrix<Real>& m, Index i, Index j,
@@ -147,11 +198,15 @@ struct Blocks {
     }
     const Index rows = at_most(m.rows - i, lanes);
     const Index cols = at_most(m.cols - j, lanes);
+    if (m.col_stride == 1 && !m.bf16) {
+      Real* const to = corner(m, i, j);
+      for (Index r = 0, stride = m.row_stride; r < rows; ++r)
+        Isa::store_first(to + r * stride, from[r], static_cast<int>(cols));
+      return;
+    }
     for (Index r = 0; r < rows; ++r) {
       if (m.bf16) {
         if constexpr (!Isa::wide) store_bf16(m, i + r, j, cols, from[r]);
-      } else if (m.col_stride == 1) {
-        Isa::store_first(corner(m, i + r, j), from[r], static_cast<int>(cols));
       } else {
         for (Index c = 0; c < cols; ++c) *corner(m, i + r, j + c) = from[r][c];
       }

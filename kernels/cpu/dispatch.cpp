@@ -1,6 +1,13 @@
 #include <kmuon/kernels/cpu/interface.hpp>
 
 #include <array>
+#include <cerrno>
+
+#if defined(__x86_64__) && defined(__linux__)
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
 
 namespace kmuon::detail {
 
@@ -31,6 +38,31 @@ std::span<const cpu::InstructionSet* const> cpu::supported() {
 #else
 
 std::span<const cpu::InstructionSet* const> cpu::supported() { return {}; }
+
+#endif
+
+#if defined(__x86_64__) && defined(__linux__)
+
+bool cpu::has_amx() {
+  constexpr unsigned tiles_and_int8 = 3U << 24;
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx);
+  return (edx & tiles_and_int8) == tiles_and_int8 && !supported().empty() &&
+         supported().front() == &avx512_bf16;
+}
+
+int cpu::request_amx() {
+  // ARCH_REQ_XCOMP_PERM and XFEATURE_XTILEDATA, which the headers of older kernels lack.
+  constexpr int request_permission = 0x1023, tile_data = 18;
+  static const int refusal =
+      syscall(SYS_arch_prctl, request_permission, tile_data) == 0 ? 0 : errno;
+  return refusal;
+}
+
+#else
+
+bool cpu::has_amx() { return false; }
+int cpu::request_amx() { return ENOSYS; }
 
 #endif
 

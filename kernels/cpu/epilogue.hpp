@@ -8,7 +8,7 @@ namespace kmuon::detail::cpu {
 template <class Isa, Format F>
 struct BlockEpilogue {
   static constexpr int lanes = Isa::lanes;
-  static constexpr bool int16 = F == Format::int16;
+  static constexpr bool int16 = is_int16(F);
   using Real = typename Isa::Real;
   using Floats = typename Isa::Floats;
   using B = Blocks<Isa>;
@@ -36,21 +36,22 @@ struct BlockEpilogue {
     if (int16 && i == j) correct_diagonal(p, i, sums);
     Block block;
     Block spare;
-    KMUON_UNROLL for (int r = 0; r < lanes; ++r) block[r] = sums[r];
+    KMUON_UNROLL for (int r = 0; r < lanes; ++r) block[r] = sums[r] * p.coefficient;
 
     if (int16 && p.left.symmetric) {
       const auto right = B::rows(p.right.source, i, j, spare);
-      const auto* const entries = reinterpret_cast<const Real*>(diagonal_of(p.left, i));
+      Real entries[lanes];
+      Isa::store(entries, share(p, p.left, *diagonal_of(p.left, i)));
+      asm("" : "+m"(entries));  // a broadcast from memory needs no shuffle
       KMUON_UNROLL for (int r = 0; r < lanes; ++r) {
         block[r] = Isa::fma(Isa::broadcast(entries + r), right[r], block[r]);
       }
     }
     if (int16 && p.right.symmetric) {
       const auto left = B::rows(left_factor(p), i, j, spare);
-      const Floats entries = *diagonal_of(p.right, j);
+      const Floats entries = share(p, p.right, *diagonal_of(p.right, j));
       KMUON_UNROLL for (int r = 0; r < lanes; ++r) block[r] = Isa::fma(entries, left[r], block[r]);
     }
-    KMUON_UNROLL for (int r = 0; r < lanes; ++r) block[r] *= p.coefficient;
 
     for (int t = 0; t < p.addend_count; ++t) {
       const Addend<Real>& addend = p.addends[t];
@@ -68,6 +69,12 @@ struct BlockEpilogue {
       Isa::transpose(block);
       B::store(p.result, j, i, block);
     }
+  }
+
+  /// What the other factor is multiplied by, for these entries of a symmetric one's diagonal.
+  [[gnu::always_inline]] static Floats share(const Arguments<Real>& p, const Factor<Real>& factor,
+                                             Floats entries) {
+    return Isa::fma(Isa::broadcast(&p.coefficient), entries, Isa::broadcast(&factor.shift));
   }
 
  private:

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <cerrno>
+#include <system_error>
 #include <utility>
 
 #include <kmuon/core/memory.hpp>
@@ -28,8 +30,25 @@ StridedMatrix<R> strided(const Operand<T>& operand, Index matrix, bool transpose
 template <class R>
 Index panel_floats(Index depth, const Kernels<R>& kernels) {
   const Index words = ceil_div(depth, kernels.block_depth / panel_words);
-  return (header_vectors + std::min<Index>(round_up(words, kernels.lanes), panel_words)) *
-         kernels.lanes;
+  const Index multiple = kernels.format == Format::split_int16 ? tile_words : kernels.lanes;
+  return (header_vectors + std::min<Index>(round_up(words, multiple), panel_words)) * kernels.lanes;
+}
+
+/// That of one column of a small batch.
+template <class R>
+Index column_floats(Index depth, const Kernels<R>& kernels) {
+  return (header_vectors + round_up(depth, 4) / 2) * kernels.lanes;
+}
+
+/// Symmetric factors must stay whole, for the pack cache.
+bool keeps_right(const ProductShape& shape) {
+  return shape.rows == shape.depth && shape.cols == shape.depth;
+}
+
+template <class R>
+bool packs_across_batch(const ProductShape& shape, const Kernels<R>& kernels) {
+  return is_int16(kernels.format) && shape.is_interleaved && shape.batch == kernels.lanes &&
+         std::max({shape.rows, shape.cols, shape.depth}) <= panel_words;
 }
 
 template <class R>
@@ -46,16 +65,46 @@ Factor<R> make_factor(const StridedMatrix<R>& source, bool symmetric, Index othe
   constexpr Index fits_l1 = 16384 / sizeof(R);
   const bool is_read_in_place =
       source.rows * source.row_stride <= fits_l1 || other_width <= 2 * lanes;
-  if (kernels.block_depth == panel_words && !source.bf16 && source.col_stride == 1 &&
+  Factor<R> factor{source,      symmetric,
+                   true,        0,
+                   source.data, 0,
+                   1,           source.row_stride,
+                   lanes,       panel_words * source.row_stride,
+                   nullptr};
+  if (kernels.format == Format::plain && !source.bf16 && source.col_stride == 1 &&
       source.cols % lanes == 0 && is_read_in_place) {
-    return {source, symmetric,         true,  source.data,
-            0,      source.row_stride, lanes, panel_words * source.row_stride,
-            nullptr};
+    return factor;
   }
-  const Index panel = panel_floats(source.rows, kernels);
-  return {source, symmetric, false, memory + header_vectors * lanes,
-          0,      lanes,     panel, ceil_div(source.cols, lanes) * panel,
-          nullptr};
+  factor.ready = false;
+  factor.words = memory + header_vectors * lanes;
+  factor.word_stride = lanes;
+  factor.panel_stride = panel_floats(source.rows, kernels);
+  factor.block_stride = ceil_div(source.cols, lanes) * factor.panel_stride;
+  return factor;
+}
+
+/// A left factor is read one number at a time, so its rows serve as they are if they stay in cache.
+template <class R>
+void spare_transposing(Factor<R>& left, const Kernels<R>& kernels) {
+  constexpr Index fits_l2 = 262144 / sizeof(R);
+  const StridedMatrix<R>& source = left.source;
+  if (kernels.format != Format::plain || source.bf16 || source.row_stride != 1 ||
+      source.col_stride <= 1 || source.rows * source.cols > fits_l2)
+    return;
+  left.ready = true;
+  left.words = source.data;
+  left.lane_stride = source.col_stride;
+  left.word_stride = 1;
+  left.panel_stride = kernels.lanes * source.col_stride;
+  left.block_stride = panel_words;
+}
+
+template <class T>
+bool is_multiple_of(const Operand<const T>& factor, const Term<T>& term) {
+  const auto key = [](const Operand<const T>& a) {
+    return std::tie(a.data, a.batch_stride, a.row_stride, a.col_stride);
+  };
+  return key(factor) == key(term.matrix) && term.row_factors.size < 0 && term.col_factors.size < 0;
 }
 
 template <class R>
@@ -83,6 +132,21 @@ MultiIndex multi_index(const Loops& loops, Index element_size) {
 
 }  // namespace
 
+std::string refusal_of_amx() {
+  const int refusal = request_amx();
+  if (refusal == 0) return {};
+  return concat("Linux does not grant this process the tiles: ",
+                refusal == ENOSPC ? "a thread's signal stack is too small to save them"
+                                  : std::generic_category().message(refusal));
+}
+
+template <class R>
+Index small_batch_bytes(const ProductShape& shape, const Kernels<R>& kernels) {
+  if (!packs_across_batch(shape, kernels)) return 0;
+  return (shape.rows + (keeps_right(shape) ? shape.cols : widest_small_tile)) *
+         column_floats(shape.depth, kernels) * Index{sizeof(R)};
+}
+
 template <class R>
 Index packed_bytes(const ProductShape& shape, const Kernels<R>& kernels) {
   return (packed_floats(shape.depth, shape.rows, kernels) +
@@ -103,59 +167,70 @@ Arguments<R> make_arguments(const Assignment<T>& assignment, Index matrix,
   arguments.coefficient = product.coefficient;
   arguments.shift = sum.shift;
   arguments.addend_count = 0;
-  for (const Term<T>& term : std::span(sum.terms, sum.term_count)) {
-    if (term.coefficient == 0) continue;
-    arguments.addends[arguments.addend_count++] = {
-        term.coefficient, strided(term.matrix, matrix, flip),
-        diagonal_of(flip ? term.col_factors : term.row_factors, matrix),
-        diagonal_of(flip ? term.row_factors : term.col_factors, matrix)};
-  }
-  if (scratch == nullptr) {
-    arguments.left = arguments.right = {};
-    return arguments;
-  }
-
-  auto* const memory = reinterpret_cast<R*>(scratch);
   Factor<R>& first = flip ? arguments.right : arguments.left;
   Factor<R>& second = flip ? arguments.left : arguments.right;
-  first = make_factor(strided(product.left, matrix, true), product.left.symmetric,
-                      product.right.cols, kernels, memory);
-  second =
-      make_factor(strided(product.right, matrix, false), product.right.symmetric, product.left.rows,
-                  kernels, memory + packed_floats(product.left.cols, product.left.rows, kernels));
-  if (same_panels(first, second)) second.words = first.words;
+  if (sum.has_product()) {
+    auto* const memory = reinterpret_cast<R*>(scratch);
+    first = make_factor(strided(product.left, matrix, true), product.left.symmetric,
+                        product.right.cols, kernels, memory);
+    second = make_factor(strided(product.right, matrix, false), product.right.symmetric,
+                         product.left.rows, kernels,
+                         memory + packed_floats(product.left.cols, product.left.rows, kernels));
+    if (same_panels(first, second)) {
+      second.words = first.words;
+    } else {
+      spare_transposing(arguments.left, kernels);
+    }
+  } else {
+    first = second = {};
+  }
+
+  // int16's epilogue reads the factor beside a symmetric one anyway, for that one's diagonal.
+  const bool reads_factors = is_int16(kernels.format);
+  for (const Term<T>& term : std::span(sum.terms, sum.term_count)) {
+    if (term.coefficient == 0) continue;
+    if (reads_factors && first.symmetric && is_multiple_of(product.right, term)) {
+      first.shift += term.coefficient;
+    } else if (reads_factors && second.symmetric && is_multiple_of(product.left, term)) {
+      second.shift += term.coefficient;
+    } else {
+      arguments.addends[arguments.addend_count++] = {
+          term.coefficient, strided(term.matrix, matrix, flip),
+          diagonal_of(flip ? term.col_factors : term.row_factors, matrix),
+          diagonal_of(flip ? term.row_factors : term.col_factors, matrix),
+          term.matrix.batch_stride};
+    }
+  }
   return arguments;
 }
 
 template <class R>
 std::optional<SmallBatch<R>> as_small_batch(const Assignment<R>& assignment,
-                                            const Kernels<R>& kernels) {
+                                            const Kernels<R>& kernels, std::byte* scratch) {
   const auto& [result, sum] = assignment;
-  const auto& [coefficient, left, right] = sum.product;
-  const Index depth = sum.has_product() ? left.cols : 0;
-  const auto is_interleaved = [](const auto& matrix) { return matrix.batch_stride == 1; };
-  const bool in_place =
-      kernels.compute_small != nullptr && result.batch % kernels.lanes == 0 &&
-      std::max({result.rows, result.cols, depth}) <= kernels.block_depth &&
-      is_interleaved(result) && (depth == 0 || (is_interleaved(left) && is_interleaved(right))) &&
-      std::ranges::all_of(std::span(sum.terms, sum.term_count), is_interleaved, &Term<R>::matrix);
-  if (!in_place && !is_tiny_batch({result.batch, result.rows, result.cols, depth}, kernels))
+  ProductShape shape = shape_of(assignment);
+  if (!sum.has_product()) shape.depth = 0;
+  const bool is_plain = kernels.format == Format::plain;
+  const bool in_place = shape.is_interleaved && result.batch % kernels.lanes == 0 &&
+                        std::max({shape.rows, shape.cols, shape.depth}) <= panel_words;
+  if (is_plain ? !in_place && !is_tiny_batch(shape, kernels)
+               : shape.depth == 0 || !packs_across_batch(shape, kernels))
     return std::nullopt;
-  SmallBatch<R> batch{
-      make_arguments(assignment, 0, kernels, nullptr), result.batch_stride, 0, 0, {}};
-  Index* stride = batch.addend_strides;
   for (const Term<R>& term : std::span(sum.terms, sum.term_count)) {
     if (term.row_factors.size >= 0 || term.col_factors.size >= 0) return std::nullopt;
-    if (term.coefficient != 0) *stride++ = term.matrix.batch_stride;
   }
+  SmallBatch<R> batch{make_arguments(assignment, 0, kernels, scratch), result.batch_stride, 0, 0,
+                      keeps_right(shape)};
   if (!sum.has_product()) return batch;
-  const bool flip = better_transposed(result);
-  Factor<R>& first = flip ? batch.first.right : batch.first.left;
-  Factor<R>& second = flip ? batch.first.left : batch.first.right;
-  std::tie(first.source, first.symmetric) = std::pair(strided(left, 0, true), left.symmetric);
-  std::tie(second.source, second.symmetric) = std::pair(strided(right, 0, false), right.symmetric);
-  (flip ? batch.right_stride : batch.left_stride) = left.batch_stride;
-  (flip ? batch.left_stride : batch.right_stride) = right.batch_stride;
+  batch.left_stride = sum.product.left.batch_stride;
+  batch.right_stride = sum.product.right.batch_stride;
+  if (better_transposed(result)) std::swap(batch.left_stride, batch.right_stride);
+  if (is_plain) return batch;
+  Factor<R>&left = batch.first.left, &right = batch.first.right;
+  const bool one_factor = left.words == right.words;
+  left.panel_stride = right.panel_stride = column_floats(shape.depth, kernels);
+  left.words = reinterpret_cast<R*>(scratch) + header_vectors * kernels.lanes;
+  right.words = left.words + (one_factor ? 0 : left.source.cols * left.panel_stride);
   return batch;
 }
 
@@ -183,7 +258,8 @@ TensorProduct<R>::TensorProduct(const Contraction& contraction, R coefficient,
 
 template <class R>
 Arguments<R> TensorProduct<R>::arguments(Index matrix, std::byte* scratch) const {
-  const auto [batch, rows, cols, depth, any_operands] = contraction_.shape;
+  const ProductShape& shape = contraction_.shape;
+  const Index rows = shape.rows, cols = shape.cols, depth = shape.depth;
   const bool bf16 = contraction_.left.type == ScalarType::bf16;
   const Index size = size_of(contraction_.left.type);
   std::byte* factors[] = {static_cast<std::byte*>(contraction_.left.data),
@@ -197,6 +273,7 @@ Arguments<R> TensorProduct<R>::arguments(Index matrix, std::byte* scratch) const
          is_matrix ? across.stride[0] : 0, bf16},
         false, which == 0 ? cols : rows, kernels_, reinterpret_cast<R*>(scratch) + floats_before);
     made.axes = is_matrix ? nullptr : axes_.at(which).data();
+    if (which == 0) spare_transposing(made, kernels_);
     return made;
   };
   auto* result = static_cast<std::byte*>(contraction_.outer.at[0].data);
@@ -267,12 +344,14 @@ void reuse_panels(Arguments<R>& arguments, GemmScratch& scratch) {
   }
 }
 
-#define KMUON_CPU_GEMM(R)                                                                        \
-  template Arguments<R> make_arguments(const Assignment<R>&, Index, const Kernels<R>&,           \
-                                       std::byte*);                                              \
-  template Index packed_bytes(const ProductShape&, const Kernels<R>&);                           \
-  template std::optional<SmallBatch<R>> as_small_batch(const Assignment<R>&, const Kernels<R>&); \
-  template void reuse_panels(Arguments<R>&, GemmScratch&);                                       \
+#define KMUON_CPU_GEMM(R)                                                                       \
+  template Arguments<R> make_arguments(const Assignment<R>&, Index, const Kernels<R>&,          \
+                                       std::byte*);                                             \
+  template Index packed_bytes(const ProductShape&, const Kernels<R>&);                          \
+  template std::optional<SmallBatch<R>> as_small_batch(const Assignment<R>&, const Kernels<R>&, \
+                                                       std::byte*);                             \
+  template Index small_batch_bytes(const ProductShape&, const Kernels<R>&);                     \
+  template void reuse_panels(Arguments<R>&, GemmScratch&);                                      \
   template class TensorProduct<R>;
 KMUON_CPU_GEMM(float)
 KMUON_CPU_GEMM(double)

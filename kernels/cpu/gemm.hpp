@@ -21,7 +21,6 @@ bool better_transposed(const Operand<T>& result) {
 }
 
 /// One matrix of an assignment, with the result stored by rows wherever that can be arranged.
-/// Without scratch, it has no product.
 template <class T, class R>
 Arguments<R> make_arguments(const Assignment<T>& assignment, Index matrix,
                             const Kernels<R>& kernels, std::byte* scratch);
@@ -30,12 +29,15 @@ Index packed_bytes(const ProductShape& shape, const Kernels<R>& kernels);
 
 template <class R>
 bool is_tiny_batch(const ProductShape& shape, const Kernels<R>& kernels) {
-  return shape.batch >= kernels.lanes / 2 && kernels.compute_small != nullptr &&
+  return shape.batch >= kernels.lanes / 2 && kernels.format == Format::plain &&
          std::max({shape.rows, shape.cols, shape.depth}) <= longest_tiny_side;
 }
 template <class R>
 std::optional<SmallBatch<R>> as_small_batch(const Assignment<R>& assignment,
-                                            const Kernels<R>& kernels);
+                                            const Kernels<R>& kernels, std::byte* scratch);
+/// 0 unless it is one that packs.
+template <class R>
+Index small_batch_bytes(const ProductShape& shape, const Kernels<R>& kernels);
 
 /// A contraction in the loop nest's terms.
 template <class R>
@@ -73,7 +75,8 @@ struct Gemm {
   const Kernels<R>* kernels;
 
   [[nodiscard]] Index scratch_bytes(const ProductShape& shape, int workers) const {
-    return bytes_to_pack(goes_by_pieces ? piece_of(shape) : shape, workers);
+    return greater(bytes_to_pack(goes_by_pieces ? piece_of(shape) : shape, workers),
+                   small_batch_bytes(shape, *kernels));
   }
 
   template <class Executor>
@@ -91,9 +94,11 @@ struct Gemm {
       std::ranges::replace(memory.pack_cache, result.data, nullptr);
       return solve(executor, arguments, kernels->compute);
     }
-    memory.pack_cache = {};
     if constexpr (std::is_same_v<T, R>) {
-      if (auto small = as_small_batch(assignment, *kernels)) {
+      if (auto small = as_small_batch(assignment, *kernels, scratch)) {
+        reuse_panels(small->first, memory);
+        std::ranges::replace(memory.pack_cache, result.data, nullptr);
+        if (kernels->format == Format::plain) memory.pack_cache = {};  // it packs nothing
         const Index per_task = kernels->lanes * ceil_div(256, result.rows * result.cols);
         return executor.deal("kmuon::cpu::across_batch", ceil_div(result.batch, per_task),
                              [&](int, Index task) {
@@ -102,6 +107,7 @@ struct Gemm {
                              });
       }
     }
+    memory.pack_cache = {};
     for_matrices(executor,
                  {result.batch, result.rows, result.cols, assignment.sum.product.left.cols},
                  scratch, [&](const Executor& own, Index matrix, std::byte* part) {
@@ -220,8 +226,8 @@ struct Gemm {
     const auto& [result, left, right] = std::tie(arguments.result, arguments.left, arguments.right);
     const Index longest = greater(result.rows, result.cols);
     const bool one_factor = right.words == left.words;
-    const bool packs_both = !one_factor && !left.ready && !right.ready;
-    if (packs_both && !arguments.symmetric &&
+    const bool packs_wider = !one_factor && !(result.cols >= result.rows ? right : left).ready;
+    if (packs_wider && !arguments.symmetric &&
         longest >= Index{4} * max_macrotile_side * executor.workers()) {
       return stream(executor, arguments, compute);
     }
@@ -284,22 +290,31 @@ inline constexpr EngineKind native_kind = EngineKind::arm;
 inline constexpr EngineKind native_kind = EngineKind::x86;
 #endif
 
+/// Why Linux keeps the tiles from this process; empty if it grants them.
+std::string refusal_of_amx();
+
+/// The `amx` engine is the `x86` one with another int16 product.
 template <EngineKind Kind>
 struct Backend {
   static constexpr EngineKind kind = Kind;
+  static constexpr bool is_amx = Kind == EngineKind::amx;
+  static constexpr bool is_native = (is_amx ? EngineKind::x86 : Kind) == native_kind;
 
   static BackendTraits traits(Processor processor) {
     if (processor != Processor::cpu) return {"it does not run on a GPU"};
-    if (supported().empty() || kind != native_kind) {
+    if (is_amx && !has_amx()) return {"it needs Linux on a processor with AMX"};
+    if (supported().empty() || !is_native) {
       return {kind == EngineKind::x86 ? "it needs a processor with AVX2 and FMA"
                                       : "it needs a 64-bit ARM processor"};
     }
-    const InstructionSet& best = *supported().front();
+    const InstructionSet& best = instruction_set();
     BackendTraits traits{.details = best.name,
                          .precisions = {Precision::bf16, Precision::fp32, Precision::fp64},
                          .row_multiple = 16,
                          .vector_bytes = best.fp32.lanes * Index{sizeof(float)},
-                         .has_own_threads = false};
+                         .has_own_threads = false,
+                         .is_tuned = !is_amx,  // it has not been timed on real tiles
+                         .ask_system = is_amx ? refusal_of_amx : nullptr};
     if (best.int16.lanes > 0) {
       traits.precisions.insert(traits.precisions.begin(), traits.fast = Precision::int16);
       traits.least_side_for_fast = 49;  // below it, packing costs more than the products save
@@ -308,11 +323,18 @@ struct Backend {
   }
 
   template <class Executor, class T>
-    requires(Kind == native_kind && Executor::processor == Processor::cpu &&
+    requires(is_native && Executor::processor == Processor::cpu &&
              OneOf<T, BFloat16, float, double>)
   static Gemm<T> gemm(Precision precision) {
-    static const InstructionSet& best = *supported().front();
+    static const InstructionSet& best = instruction_set();
     return {&kernels_for<T>(best, precision)};
+  }
+
+  static const InstructionSet& instruction_set() {
+#ifdef __x86_64__
+    if (is_amx) return amx;
+#endif
+    return *supported().front();
   }
 };
 

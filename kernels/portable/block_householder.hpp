@@ -1,9 +1,10 @@
-// Householder's orthonormalization of many rows. One team reflects a panel of them, and matrix
-// products apply all of the panel's reflections to the rows below it.
+// Householder's orthonormalization of many rows. One team reflects a narrow panel of them. All else
+// is matrix products, which apply a panel's reflections at once.
 // R. Schreiber and C. Van Loan, "A storage-efficient WY representation for products of Householder
 // transformations" (1989).
 #pragma once
 
+#include <kmuon/algebra/named_tensor.hpp>
 #include <kmuon/kernels/arena.hpp>
 #include <kmuon/kernels/portable/householder.hpp>
 
@@ -18,7 +19,8 @@ template <class T>
 struct CombineReflections {
   static constexpr const char* label = "kmuon::algebra::combine_reflections";
 
-  Operand<T> gram, triangle;
+  Operand<double> gram;
+  Operand<T> triangle;
 
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team, Index matrix) const {
@@ -26,8 +28,29 @@ struct CombineReflections {
       for (Index i = c.rows - 1; i >= 0; --i) {
         team.for_each(c.cols, [=](Index j) { c(i, j) = T(i == j); });
         for (Index k = i + 1; k < c.rows; ++k)
-          team.for_each(c.cols, [=, s = gram(matrix, i, k)](Index j) { c(i, j) -= s * c(k, j); });
+          team.for_each(c.cols,
+                        [=, s = T(gram(matrix, i, k))](Index j) { c(i, j) -= s * c(k, j); });
       }
+    });
+  }
+};
+
+/// Makes a panel's rows those of ±I. Their shares are columns of U, and take the same signs.
+template <class T>
+struct StartPanel {
+  static constexpr const char* label = "kmuon::algebra::start_panel";
+
+  Operand<T> panel, shares;
+
+  template <class Team>
+  KOKKOS_FUNCTION void operator()(const Team& team, Index index) const {
+    const Index matrix = index / panel.rows, i = index % panel.rows;
+    with_rows(team, panel, matrix, [&](const auto& m) {
+      const T sign = sign_of_row(m.read(i, i));
+      team.for_each(m.cols, [=](Index j) { m(i, j) = 0; });
+      team.for_each(m.rows, [=, to = shares](Index k) { to(matrix, i, k) *= sign; });
+      team.barrier();
+      team.once([&] { m(i, i) = sign; });
     });
   }
 };
@@ -39,7 +62,11 @@ class BlockReflections {
   using General = MatrixFor<Engine>;
 
   BlockReflections(const Engine& engine, const Operand<T>& rows)
-      : engine_(engine), rows_(rows), panel_rows_(rows.rows <= 512 ? 32 : 64) {}
+      : engine_(engine),
+        scope_(*engine.arena),
+        rows_(rows),
+        panel_rows_(panel_rows_for(rows.rows)),
+        triangles_(engine.scratch(rows.rows, panel_rows_)) {}
 
   /// Only the first `given` rows count. Whole panels beyond them need no reflections of their own,
   /// so completing a few rows to a basis costs little.
@@ -50,58 +77,101 @@ class BlockReflections {
     engine_.assign(rest, 0 * rest);
     engine_.assign(from_diagonal(reflected, 0, all - reflected).col_range(0, all - reflected),
                    identity());
-    for (Index first = 0; first < reflected; first += panel_rows_) {
-      in_one_team(first, Householder<T>::factor);
-      apply(first, reflected, false);
-    }
-    expand(reflected);
+    factor(reflected);
+    combine(last_panel(reflected));
+    multiply_out(reflected);
   }
 
-  /// Multiplies out the reflections in the first rows. Any rows after them are the identity's.
-  void expand(Index reflected) const {
-    for (Index first = (reflected - 1) / panel_rows_ * panel_rows_; first >= 0;
-         first -= panel_rows_) {
-      const General beside = below(first, reflected).col_range(0, panel(first).rows());
-      engine_.assign(beside, 0 * beside);
-      apply(first, rows_.rows(), true);
-      in_one_team(first, Householder<T>::expand);
-    }
+  /// Multiplies out the reflections that all rows have.
+  void expand() const {
+    for (Index first = 0; first < rows_.rows(); first += panel_rows_) combine(first);
+    multiply_out(rows_.rows());
   }
 
  private:
+  static constexpr Index narrowest_panel = 32;
+
+  /// Wider panels make quicker products, but add flops in proportion.
+  static Index panel_rows_for(Index rows) {
+    return rows >= 1536 ? 4 * narrowest_panel : rows >= 512 ? 2 * narrowest_panel : narrowest_panel;
+  }
+
   [[nodiscard]] General from_diagonal(Index first, Index skipped, Index count) const {
     return rows_.row_range(first + skipped, count).col_range(first, rows_.cols() - first);
   }
-  [[nodiscard]] General panel(Index first) const {
-    return from_diagonal(first, 0, lesser(panel_rows_, rows_.rows() - first));
+  [[nodiscard]] Index height(Index first) const {
+    return lesser(panel_rows_, rows_.rows() - first);
   }
-  [[nodiscard]] General below(Index first, Index end) const {
-    const Index skipped = panel(first).rows();
-    return from_diagonal(first, skipped, end - first - skipped);
-  }
-
-  void in_one_team(Index first, int phases) const {
-    engine_.for_each(rows_.batch(), Householder<T>{{operand_in(panel(first))}, phases});
+  [[nodiscard]] Index last_panel(Index end) const { return (end - 1) / panel_rows_ * panel_rows_; }
+  [[nodiscard]] General panel(Index first) const { return from_diagonal(first, 0, height(first)); }
+  [[nodiscard]] General triangle(Index first) const {
+    return triangles_.row_range(first, height(first)).col_range(0, height(first));
   }
 
-  void apply(Index first, Index end, bool last_first) const {
-    const General u = panel(first), rest = below(first, end);
-    if (rest.rows() == 0) return;
+  /// The columns to the right of a panel's square on the diagonal.
+  static General past_square(const General& rows, const General& panel) {
+    return rows.col_range(panel.rows(), panel.cols() - panel.rows());
+  }
+
+  /// Replaces the rows up to `end` by their reflections. A wide panel is itself done by panels.
+  /// All panels but the last get their triangles.
+  void factor(Index end) const {
+    for (Index first = 0;; first += panel_rows_) {
+      const General u = panel(first);
+      if (u.rows() > narrowest_panel) {
+        BlockReflections(engine_, operand_in(u)).factor(u.rows());
+      } else {
+        engine_.for_each(u.batch(), Householder<T>{{operand_in(u)}, Householder<T>::factor});
+      }
+      if (first + u.rows() == end) return;
+      combine(first);
+      const Arena::Scope scope(*engine_.arena);
+      const General rest = from_diagonal(first, u.rows(), end - first - u.rows());
+      const General beside = rest.col_range(0, u.rows()), past = past_square(rest, u);
+      const General combined = engine_.scratch(u.rows(), past.cols());
+      const General shares = engine_.scratch(rest.rows(), u.rows());
+      engine_.assign(combined, triangle(first) * past_square(u, u));
+      engine_.assign(shares, rest * transposed(u));
+      engine_.assign(past, past - shares * combined);
+      engine_.assign(beside, 0 * beside);  // the leading zeros of their own reflections
+    }
+  }
+
+  /// In fp64, since the reflections of a nearly constant matrix would all round the same way.
+  void combine(Index first) const {
     const Arena::Scope scope(*engine_.arena);
-    const General products = engine_.scratch(panel_rows_, panel_rows_);
-    const General triangle = engine_.scratch(panel_rows_, panel_rows_);
-    const General combined = engine_.scratch(panel_rows_, u.cols());
-    const General shares = engine_.scratch(rest.rows(), panel_rows_);
-    engine_.assign(products, u * transposed(u));
-    engine_.for_each(u.batch(), CombineReflections<T>{operand_in(products), operand_in(triangle)});
-    engine_.assign(combined, (last_first ? transposed(triangle) : triangle) * u);
-    engine_.assign(shares, rest * transposed(u));
-    engine_.assign(rest, rest - shares * combined);
+    const auto exact = engine_.template in<double>(engine_.gemm.kind, Precision::fp64);
+    const General u = panel(first);
+    const auto wide = exact.scratch(u.rows(), u.cols()),
+               products = exact.scratch(u.rows(), u.rows());
+    exact.assign(axes::tensor<"bij">(wide), axes::tensor<"bij">(u));
+    exact.assign(symmetric(products), gram(wide));
+    engine_.for_each(rows_.batch(),
+                     CombineReflections<T>{operand_in(products), operand_in(triangle(first))});
+  }
+
+  /// Applies the panels to the identity, the last first. The rows from `end` on are the identity's.
+  void multiply_out(Index end) const {
+    for (Index first = last_panel(end); first >= 0; first -= panel_rows_) {
+      const Arena::Scope scope(*engine_.arena);
+      const General u = panel(first), all = from_diagonal(first, 0, rows_.rows() - first);
+      const Index own = u.rows(), others = all.rows() - own;
+      const General combined = engine_.scratch(own, u.cols());
+      const General shares = engine_.scratch(all.rows(), own);
+      engine_.assign(combined, transposed(triangle(first)) * u);
+      engine_.assign(shares.row_range(0, own), transposed(u.col_range(0, own)));
+      engine_.assign(shares.row_range(own, others),
+                     past_square(all.row_range(own, others), u) * transposed(past_square(u, u)));
+      engine_.for_each(u.batch() * own, StartPanel<T>{operand_in(u), operand_in(shares)});
+      engine_.assign(all, all - shares * combined);
+    }
   }
 
   const Engine& engine_;
+  Arena::Scope scope_;
   General rows_;
   Index panel_rows_;
+  General triangles_;  // one for each panel
 };
 
 template <class Engine, class T>

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <kmuon/kernels/portable/block_copy.hpp>
+
 namespace kmuon::detail {
 namespace {
 
@@ -9,39 +11,8 @@ constexpr Index block_bytes = 4096;
 constexpr Index elements_per_task = 32768, least_elements_per_task = 4096;
 constexpr Index blocks_per_run = 8;  // so that a sum down the columns reads long rows
 constexpr Index transposed_width = 32;
-constexpr Index long_row = 64;  // from here on, a row is worth a loop of its own
-
-struct Rows {
-  std::byte* data;
-  Index across, down;
-};
-
-template <Index Size>
-void copy_block(Rows from, Rows to, Index width, Index height) {
-  if (greater(from.down, to.down) < greater(from.across, to.across) && height > 1) {
-    std::swap(from.across, from.down);
-    std::swap(to.across, to.down);
-    std::swap(width, height);
-  }
-  with_wide_loops([=] {
-    const auto copy = [=](Index from_step, Index to_step) {
-      for (Index i = 0; i < height; ++i) {
-        const std::byte* __restrict const source = from.data + i * from.down;
-        std::byte* __restrict const target = to.data + i * to.down;
-        for (Index j = 0; j < width; ++j)
-          std::memcpy(target + j * to_step, source + j * from_step, Size);
-      }
-    };
-    if (to.across == Size && from.across == Size) return copy(Size, Size);
-    to.across == Size&& from.across == 0 ? copy(0, Size) : copy(from.across, to.across);
-  });
-}
-
-void copy_block(Index size, const Rows& from, const Rows& to, Index width, Index height) {
-  if (size == 2) return copy_block<2>(from, to, width, height);
-  if (size == 4) return copy_block<4>(from, to, width, height);
-  size == 8 ? copy_block<8>(from, to, width, height) : copy_block<16>(from, to, width, height);
-}
+constexpr Index tile_bytes = 256 * (1024 + 64);  // of a large transpose, in the L2 cache
+constexpr Index long_row = 64;                   // from here on, a row is worth a loop of its own
 
 Index block_capacity(const Operands& operands, ScalarType written) {
   Index largest = size_of(written);
@@ -69,24 +40,24 @@ bool rows_adjoin(const Operands& operands, const Loops& across, const Loops& dow
 // Runs a loop on blocks of the same strides.
 class Stage {
  public:
-  Stage(const DenseLoop& loop, const Operands& operands) : loop_(loop), count_(operands.count) {
-    for (int t = 0; t < count_; ++t) sizes_[t] = size_of(operands.at[t].type);
-  }
+  Stage(const DenseLoop& loop, const Operands& operands) : loop_(loop), operands_(operands) {}
 
   [[nodiscard]] bool is_dense(const Rectangles& block, int t) const {
-    return (block.width == 1 || block.across[t] == sizes_[t]) &&
-           (block.height == 1 || block.down[t] == block.width * sizes_[t]);
+    const Index size = size_of(operands_.at[t].type);
+    return (block.width == 1 || block.across[t] == size) &&
+           (block.height == 1 || block.down[t] == block.width * size);
   }
 
   /// Returns the values. Without `to`, they are good until the next call.
   std::byte* evaluate(const Rectangles& block, std::byte* to = nullptr) {
     arrays_[0] = to == nullptr ? copies_[0] : to;
-    for (int t = 1; t < count_; ++t) {
+    for (int t = 1; t < operands_.count; ++t) {
       arrays_[t] = is_dense(block, t) ? block.data[t] : copies_[t];
       const Copied now{block.data[t], block.width, block.height};
       if (arrays_[t] != copies_[t] || std::exchange(copied_[t], now) == now) continue;
-      copy_block(sizes_[t], {block.data[t], block.across[t], block.down[t]},
-                 {copies_[t], sizes_[t], block.width * sizes_[t]}, block.width, block.height);
+      const Index size = size_of(operands_.at[t].type);
+      copy_block(size, {block.data[t], block.across[t], block.down[t]},
+                 {copies_[t], size, block.width * size}, block.width, block.height);
     }
     if (loop_.only_copies && to == nullptr) return arrays_[1];
     loop_.run(loop_.kernel, arrays_, block.width * block.height);
@@ -98,8 +69,7 @@ class Stage {
   using Copied = std::tuple<const std::byte*, Index, Index>;
 
   const DenseLoop& loop_;
-  int count_;
-  Index sizes_[max_tensors] = {};
+  const Operands& operands_;
   std::byte* arrays_[max_tensors] = {};  // clearing a local one would take as long as a short row
   Copied copied_[max_tensors] = {};
   alignas(64) std::byte copies_[max_tensors][block_bytes + 64];
@@ -120,6 +90,55 @@ Loops loops_for_blocks(const Operands& operands) {
   std::swap(loops.extent[1], loops.extent[second]);
   std::swap(loops.stride[1], loops.stride[second]);
   return loops;
+}
+
+struct Part {
+  Index row, column, height, width;
+};
+
+void move_to(Rectangles& part, const Rectangles& all, int count, Part at) {
+  for (int t = 0; t < count; ++t)
+    part.data[t] = all.data[t] + at.row * all.down[t] + at.column * all.across[t];
+  part.width = lesser(at.width, all.width - at.column);
+  part.height = lesser(at.height, all.height - at.row);
+}
+
+bool lies_by_columns(const Operands& operands, const Rectangles& all, int t) {
+  return all.down[t] == size_of(operands.at[t].type) && all.across[t] > all.down[t];
+}
+
+// Inputs that lie by columns are first transposed into tiles, so that both their reads and the
+// result's writes are long runs.
+[[gnu::noinline]] void map_by_tiles(const DenseLoop& loop, const Operands& operands,
+                                    const Rectangles& all) {
+  const auto row_bytes = [&](Index side, int t) {
+    return lies_by_columns(operands, all, t) ? side * all.down[t] + 64 : 0;
+  };
+  const auto fits = [&](Index side) {
+    Index bytes = 0;
+    for (int t = 1; t < operands.count; ++t) bytes += side * row_bytes(side, t);
+    return bytes <= tile_bytes;
+  };
+  Index side = 256;
+  while (!fits(side)) side /= 2;
+  alignas(64) std::byte tiles[tile_bytes];
+  for (Index i = 0; i < all.height; i += side) {
+    for (Index j = 0; j < all.width; j += side) {
+      Rectangles tile = all;
+      move_to(tile, all, operands.count, {i, j, side, side});
+      std::byte* free = tiles;
+      for (int t = 1; t < operands.count; ++t) {
+        if (row_bytes(side, t) == 0) continue;
+        const StridedBytes copy{free, all.down[t], row_bytes(side, t)};
+        copy_block(all.down[t], {tile.data[t], all.across[t], all.down[t]}, copy, tile.width,
+                   tile.height);
+        std::tie(tile.data[t], tile.across[t], tile.down[t]) =
+            std::tie(free, copy.across, copy.down);
+        free += side * copy.down;
+      }
+      map_rectangle(loop, operands, tile);
+    }
+  }
 }
 
 // In sixteen fixed lanes, so that the bits do not depend on the vector width.
@@ -184,18 +203,19 @@ Rectangles::Rectangles(const Operands& operands, const Index* across_strides,
 
 void map_rectangle(const DenseLoop& loop, const Operands& operands, const Rectangles& all) {
   const Index size = size_of(operands.at[0].type);
-  const Index capacity = block_capacity(operands, operands.at[0].type);
   const bool transposes = all.height > 1 && has_transpose(all.across, all.down, operands.count);
+  if (transposes && loop.only_copies && lesser(all.width, all.height) < long_row) {
+    return copy_block(size, {all.data[1], all.across[1], all.down[1]},
+                      {all.data[0], all.across[0], all.down[0]}, all.width, all.height);
+  }
+  const Index capacity = block_capacity(operands, operands.at[0].type);
   const Index width = lesser(all.width, transposes ? transposed_width : capacity);
   const Index height = width < long_row ? capacity / width : 1;
   Stage stage(loop, operands);
   Rectangles block = all;
   for (Index i = 0; i < all.height; i += height) {
     for (Index j = 0; j < all.width; j += width) {
-      for (int t = 0; t < operands.count; ++t)
-        block.data[t] = all.data[t] + i * all.down[t] + j * all.across[t];
-      block.width = lesser(width, all.width - j);
-      block.height = lesser(height, all.height - i);
+      move_to(block, all, operands.count, {i, j, height, width});
       if (stage.is_dense(block, 0)) {
         stage.evaluate(block, block.data[0]);
       } else {
@@ -231,7 +251,10 @@ void BlockMap::run(Index task) const {
   loops_.advance(all.data, operands_.count, (task / across / down * rows + row) * cols + col);
   all.width = lesser(width_, cols - col);
   all.height = lesser(height_, rows - row);
-  map_rectangle(loop_, operands_, all);
+  bool needs_tiles = false;
+  for (int t = 1; t < operands_.count; ++t) needs_tiles |= lies_by_columns(operands_, all, t);
+  needs_tiles &= all.width >= long_row && all.height >= long_row;
+  (needs_tiles ? map_by_tiles : map_rectangle)(loop_, operands_, all);
 }
 
 BlockReduction::BlockReduction(const DenseLoop& loop, ScalarType values, const Operands& operands,

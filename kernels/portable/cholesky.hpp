@@ -35,9 +35,13 @@ struct InvertCholesky {
     for (int k = 0; k < n; ++k) {
       team.barrier();
       const float inverse_pivot = s.a[k][k] < all.least_pivot ? 0 : 1 / s.a[k][k];
+      // Whole rows vectorize. What that leaves between column k and the diagonal is never read.
       team.template for_grid<side>(n - k - 1, n, [&](int below, int j) {
-        const int i = k + 1 + below;
-        if (j <= k || j >= i) s.a[i][j] -= s.a[k][i] * inverse_pivot * (j == k ? 1 : s.a[k][j]);
+        s.a[k + 1 + below][j] -= s.a[k][k + 1 + below] * inverse_pivot * s.a[k][j];
+      });
+      team.barrier();
+      team.for_each(n - k - 1, [&](Index below) {
+        s.a[k + 1 + below][k] = -s.a[k][k + 1 + below] * inverse_pivot;
       });
     }
     team.template for_grid<side>(n, n, [&](int i, int j) {

@@ -255,7 +255,7 @@ void diagonalize(const Engine& engine, const Diagonalization<T>& task) {
     return engine.for_each(batch, DiagonalizeInTeams<T>{task, scratch});
   const Eigenproblems<T> all{task, scratch, 0, batch, gpu_team_size};
   tridiagonalize(engine, all);
-  BlockReflections(engine, all.reflections()).expand(n - 1);
+  BlockReflections(engine, all.reflections()).expand();
   rotate_to_eigenvectors(engine, all);
 }
 

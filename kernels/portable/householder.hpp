@@ -9,6 +9,13 @@
 
 namespace kmuon::detail {
 
+/// Of a reflection's entry at its pivot, the sign that makes the expanded row point the way of the
+/// one that it was made of.
+template <class T>
+KOKKOS_FUNCTION T sign_of_row(T height) {
+  return height > 0 ? -1 : 1;
+}
+
 /// A reflection is I − uᵀ·u, and lies in a row as u. Its leading zeros are stored, so that all
 /// loops are over whole rows, and a thread keeps its columns.
 template <class Team, class T, bool Adjoin>
@@ -67,12 +74,12 @@ struct Reflections {
     }
   }
 
-  /// Multiplies the reflections out. Each row then points the way of the one that it was made of.
+  /// Multiplies the reflections out.
   KOKKOS_FUNCTION void expand() const {
     const Reflections m = *this;
     for (Index i = rows - 1; i >= 0; --i) {
       apply(i, i + 1);
-      const T height = read(i, i), sign = height > 0 ? -1 : 1;
+      const T height = read(i, i), sign = sign_of_row(height);
       team.for_each(cols, [=](Index j) { m(i, j) = sign * (T(i == j) - height * m(i, j)); });
     }
   }

@@ -8,35 +8,56 @@
 namespace kmuon::detail {
 
 template <class T>
-struct PlaceRow {
+struct PlaceRows {
   static constexpr const char* label = "kmuon::algebra::sort_rows";
+  static constexpr int together =
+      16;  // so that rows which lie side by side share their cache lines
 
   RowSort<T> task;
 
   template <class Team>
   KOKKOS_FUNCTION void operator()(const Team& team, Index index) const {
-    const Index matrix = index / task.rows.rows, row = index % task.rows.rows;
-    // Plain pointers and no branches, so that a CPU's loops vectorize.
-    const T* const keys = &task.keys(matrix, 0, 0);
-    const Index key_stride = task.keys.row_stride;
-    const T own = nan_last(keys[row * key_stride]);
-    const auto place = static_cast<Index>(team.sum(task.rows.rows, [=](Index i) {
-      const T other = nan_last(keys[i * key_stride]);
-      return static_cast<double>(int{other > own} | (int{other == own} & int{i < row}));
-    }));
-    const T* const from = &task.of(matrix, row, 0);
-    T* const to = &task.rows(matrix, place, 0);
-    const Index from_stride = task.of.col_stride, to_stride = task.rows.col_stride;
-    team.for_each(task.rows.cols, [=](Index j) { to[j * to_stride] = from[j * from_stride]; });
+    const RowSort<T> all = task;
+    const Index tasks = ceil_div(all.rows.rows, together);
+    const Index matrix = index / tasks, first = index % tasks * together;
+    const Index count = lesser<Index>(together, all.rows.rows - first);
+    Index places[together];
+    for (Index r = 0; r < count; ++r) places[r] = place_of(team, matrix, first + r);
+    const auto copy = [&](Index r, Index j) {
+      all.rows(matrix, places[r], j) = all.of(matrix, first + r, j);
+    };
+    if (all.rows.row_stride < all.rows.col_stride) {
+      team.for_each(all.rows.cols, [&](Index j) {
+        for (Index r = 0; r < count; ++r) copy(r, j);
+      });
+    } else {
+      for (Index r = 0; r < count; ++r) team.for_each(all.rows.cols, [&](Index j) { copy(r, j); });
+    }
   }
 
  private:
   KOKKOS_FUNCTION static T nan_last(T key) { return key > T(-INFINITY) ? key : T(-INFINITY); }
+
+  template <class Team>
+  [[nodiscard]] KOKKOS_FUNCTION Index place_of(const Team& team, Index matrix, Index row) const {
+    const T* const keys = &task.keys(matrix, 0, 0);
+    const T own = nan_last(keys[row * task.keys.row_stride]);
+    const auto count = [&](Index stride) {
+      return team.template sum<int>(row, [=](Index i) {
+        return nan_last(keys[i * stride]) >= own;
+      }) + team.template sum<int>(task.rows.rows - row, [=](Index i) {
+        return keys[(row + i) * stride] > own;
+      });
+    };
+    return task.keys.row_stride == 1 ? count(1) : count(task.keys.row_stride);
+  }
 };
 
 KMUON_ANY_EXECUTOR_TEMPLATE(class Executor, class T)
 void sort_rows(const Executor& executor, const RowSort<T>& task) {
-  if (!task.rows.is_empty()) executor.for_each(task.rows.batch * task.rows.rows, PlaceRow<T>{task});
+  if (task.rows.is_empty()) return;
+  executor.for_each(task.rows.batch * ceil_div(task.rows.rows, PlaceRows<T>::together),
+                    PlaceRows<T>{task});
 }
 
 }  // namespace kmuon::detail

@@ -1,6 +1,11 @@
 #include <kmuon/functions/matrix_function.hpp>
 
 namespace kmuon::detail {
+namespace {
+
+constexpr Index longest_short_row = 128;
+
+}  // namespace
 
 MatrixFunction::MatrixFunction(const Problem& whole, const std::optional<Slice>& part,
                                Processor processor)
@@ -37,12 +42,9 @@ MatrixFunction::MatrixFunction(const Problem& whole, const std::optional<Slice>&
 Buffers MatrixFunction::take_buffers(Arena& arena, Index count,
                                      const std::optional<BatchBuffer>& input) const {
   const bool interleaves = count > 1 && count <= lanes;
-  const Index multiple = interleaves || !polar_ ? 1 : polar_->side_multiple;
-  const Index rows = round_up(slice.rows, multiple), columns = round_up(slice.columns, multiple);
+  const Index rows = slice.rows, columns = slice.columns;
   const ScalarType loaded = polar_ ? arithmetic_type(problem.source) : stored_;
-  Buffers b{count,
-            {slice.rows, slice.columns},
-            {interleaves ? lanes : count, row_multiple_, interleaves}};
+  Buffers b{count, {rows, columns}, {interleaves ? lanes : count, row_multiple_, interleaves}};
 
   // Y may be written as the input is read, and deflation in 16 bits may have to start again.
   const bool keeps_input = input || (polar_ && (polar_->has_lost || polar_->widest_bound > 0));
@@ -51,18 +53,17 @@ Buffers MatrixFunction::take_buffers(Arena& arena, Index count,
   if (keeps_input) {
     b.input = input ? *input : arena.take(b.layout, loaded, rows, columns);
   } else {
-    // Input that needs converting waits in Y, which the iteration does not need yet. So does one
-    // that needs padding here but not when interleaved, so that its norm is summed in one order.
-    const bool loses_padding = lanes > 1 && !b.x.rows_adjoin(slice.columns);
+    // Input that needs converting waits in Y, which the iteration does not need yet. So do short
+    // rows, without their padding. They then load as one, and are summed as if interleaved.
+    const bool loses_padding = polar_ && columns <= longest_short_row && !b.x.rows_adjoin(columns);
     b.input = loaded == stored_ && !loses_padding ? b.x : b.y;
-    if (loses_padding) b.input.row_stride = slice.columns;
+    if (loses_padding) b.input.row_stride = columns;
     b.input.type = loaded;
     b.input.matrix_stride = b.input.matrix_stride * size_of(stored_) / size_of(loaded);
   }
   if (polar_)
     b.sums = reinterpret_cast<SumOfSquares*>(arena.take(b.tasks() * Index{sizeof(SumOfSquares)}));
-  if (rows != slice.rows || columns != slice.columns || count < b.layout.count)
-    b.zeros[0] = std::span(b.x.data, b.x.bytes(b.layout.count));
+  if (count < b.layout.count) b.zeros[0] = std::span(b.x.data, b.x.bytes(b.layout.count));
   if (has_smaller_matrices) b.zeros[1] = std::span(b.input.data, b.input.bytes(count));
   return b;
 }

@@ -116,13 +116,34 @@ TEST_CASE_TEMPLATE("the inverse of Cholesky's factor makes rows orthonormal, or 
 }
 
 TEST_CASE("rows are sorted by their keys, stably, with NaNs last") {
-  const Dense a = noise(5, 70, 1), keys{5, 1, {1, NAN, 3, 1, -2}};
-  const std::array order{2, 0, 3, 4, 1};
+  constexpr std::array values{1.0, double{NAN}, 3.0, 1.0, -2.0};
+  const Dense a = noise(35, 70, 1);
+  const Dense keys = tabulate(35, 1, [&](Index i, Index) { return values.at(i % 5); });
+  std::vector<Index> order;
+  for (const std::vector<Index>& equal : {std::vector<Index>{2}, {0, 3}, {4}, {1}}) {
+    for (Index i = 0; i < a.rows; ++i) {
+      if (std::ranges::count(equal, i % 5) > 0) order.push_back(i);
+    }
+  }
   on_threads_and_teams<float>([&]<class Layout>(auto& engine, Layout) {
     const auto sorted = view_of<float, Layout>(a);
     engine.assign(general(sorted), sorted_rows(general(view_of(a)), general(view_of(keys))));
-    CHECK(dense(sorted) == tabulate(5, 70, [&](Index i, Index j) { return a(order.at(i), j); }));
+    CHECK(dense(sorted) == tabulate(35, 70, [&](Index i, Index j) { return a(order.at(i), j); }));
   });
+}
+
+TEST_CASE("so many rows that their panels have panels become orthonormal, and keep their spans") {
+  const Engine<Exec, Precision::fp64> engine;
+  const Dense a = noise(530, 541, 1), probe = noise(530, 2, 2);
+  const auto view = view_of<double>(a);
+  engine.assign(general(view), orthonormal_rows(general(view)));
+  const Dense q = dense(view);
+  CHECK(error(q * (transpose(q) * probe), probe) < factorization_error<double>);
+  for (const Index i : {0, 31, 32, 63, 64, 511, 512, 529}) {
+    const Dense shares = q * transpose(rows_of(a, i, 1));
+    CHECK(shares(i, 0) > 0);
+    CHECK(norm(rows_of(shares, i + 1, 529 - i)) < factorization_error<double> * norm(shares));
+  }
 }
 
 TEST_CASE("a factorization has the same bits in a batch as alone, and a NaN stays in its matrix") {

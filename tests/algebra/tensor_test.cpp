@@ -266,6 +266,21 @@ TEST_CASE("sums down long rows and large transposes cross every block and task")
   CHECK(dense(flipped) == transpose(a));
 }
 
+TEST_CASE("several transposed operands, of any size of element, share a map") {
+  Engine<Exec> engine;
+  for (const auto& shape : {std::pair(3, 70), {9, 70}, {70, 5}, {70, 301}}) {
+    const Dense a = dense(view_of<BFloat16>(noise(shape.first, shape.second, 1)));
+    const auto narrow = view_of<BFloat16>(a);
+    const auto single = view_of(2 * a);
+    const auto wide = view_of<double>(a), result = view_of<double>(-1 * transpose(a));
+    const auto R = tensor<"ji">(result);
+    engine.assign(R, R + tensor<"ij">(narrow) + tensor<"ij">(single) - tensor<"ij">(wide));
+    CHECK(dense(result) == transpose(a));
+    engine.assign(tensor<"ij">(wide), R);
+    CHECK(dense(wide) == a);
+  }
+}
+
 TEST_CASE("a warm assignment allocates nothing") {
   Engine<Exec> engine;
   const auto x = view_of(noise(300, 300, 1)), y = view_of(noise(300, 300, 2));

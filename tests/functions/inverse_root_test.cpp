@@ -45,7 +45,7 @@ Roots roots_of(const std::vector<Dense>& matrices, int p, const InverseRoot& opt
 
 TEST_CASE("inverse roots are those of an eigendecomposition, on every engine") {
   const std::vector matrices{conditioned(37, 300), 0x1p40 * conditioned(37, 10, 2), eye(37)};
-  for (int kind = 0; kind <= static_cast<int>(EngineKind::arm); ++kind) {
+  for (int kind = 0; kind <= static_cast<int>(EngineKind::amx); ++kind) {
     for (const Precision precision : {Precision::fp32, Precision::fp64}) {
       const auto engine = static_cast<EngineKind>(kind);
       if (engine != EngineKind::automatic && !runs_here(engine, precision)) continue;

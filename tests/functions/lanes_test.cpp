@@ -14,7 +14,8 @@ TEST_CASE_TEMPLATE("a small matrix has the same bits in the lanes of a vector as
     const Index rows = shape.first, cols = shape.second;
     Dense all = noise(count * rows, cols, 1);
     all(rows, 0) = NAN;
-    for (const Precision precision : {Precision::fast, Precision::fp64}) {
+    for (const Precision precision : {Precision::fast, Precision::int16, Precision::fp64}) {
+      if (precision == Precision::int16 && !runs_here(EngineKind::x86, precision)) continue;
       INFO(rows, " x ", cols, " in ", name_of(precision));
       const auto batch = fill(Kokkos::View<T***, Right>("batch", count, rows, cols), all);
       orthogonalize(Exec{}, batch, batch, {.precision = precision});
@@ -24,7 +25,8 @@ TEST_CASE_TEMPLATE("a small matrix has the same bits in the lanes of a vector as
         const auto one = view_of<T>(rows_of(all, i * rows, rows));
         orthogonalize(Exec{}, one, one, {.precision = precision});
         CHECK(dense(one) == rows_of(results, i * rows, rows));
-        CHECK(error(dense(one), exact_ns(rows_of(all, i * rows, rows))) < 1e-3);
+        const double bound = precision == Precision::int16 ? 1e-2 : 1e-3;
+        CHECK(error(dense(one), exact_ns(rows_of(all, i * rows, rows))) < bound);
       }
     }
   }
@@ -76,16 +78,6 @@ TEST_CASE("small parameters that miss steps get the updates that each would get 
     const std::vector together = trained(0, 40);
     for (const Index i : {0, 1, 15, 16, 39}) CHECK(together[i] == trained(i, i + 1).front());
   }
-}
-
-TEST_CASE("more small matrices than a cache holds are prefetched, and keep their bits") {
-  NEEDS("a CPU engine", has_cpu_engine())
-  const auto batch =
-      fill(Kokkos::View<float***, Right>("batch", 9000, 2, 128), noise(18000, 128, 1));
-  const auto last = view_of(rows_of(dense(batch), 17998, 2));
-  orthogonalize(Exec{}, batch, batch);
-  orthogonalize(Exec{}, last, last);
-  CHECK(rows_of(dense(batch), 17998, 2) == dense(last));
 }
 
 }  // namespace

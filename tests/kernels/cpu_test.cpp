@@ -1,3 +1,4 @@
+#include "stand_ins/amx.hpp"
 #include "subjects.hpp"
 
 namespace kmuon::test {
@@ -71,6 +72,103 @@ TEST_CASE("an interleaved batch has the bits of its matrices alone, at every sid
       }
     }
   });
+}
+
+using Host = Kokkos::DefaultHostExecutionSpace;
+
+Subject<float, Host> on_host(const char* name, const detail::cpu::Kernels<float>& kernels) {
+  return subject(name, 0, detail::ExecutorFor<Host>(), detail::cpu::Gemm<float>{&kernels});
+}
+
+/// Each kind of product that the Gram iteration has, on the matrices that `some` picks of a stack.
+template <class Layout, class Pick>
+Dense gram_step(const Subject<float, Host>& engine, Index count, Index s, Index l, Index together,
+                const Pick& pick) {
+  const auto stack = [&](Index cols, int seed) {
+    const Kokkos::View<float***, Layout> view("stack", count, s, cols);
+    return Kokkos::create_mirror_view_and_copy(Host{}, fill(view, noise(count * s, cols, seed)));
+  };
+  const auto xs = stack(l, 1), ys = stack(l, 2), rs = stack(s, 3), zs = stack(s, 4),
+             ts = stack(s, 5);
+  for (Index m = 0; m < count; m += together) {
+    const auto x = pick(general(xs), m), y = pick(general(ys), m);
+    const auto r = pick(symmetric(rs), m), z = pick(symmetric(zs), m), t = pick(symmetric(ts), m);
+    engine.assign(r, gram(x) / static_cast<double>(l));
+    engine.assign(z, 2 * square(r) - 5 * r);
+    engine.assign(t, 3 * r + 0.5 * z + commuting(r, z) - identity());
+    engine.assign(y, 0.3 * x + t * x - 0.7 * y);
+  }
+  return dense(ys);
+}
+
+Dense gram_step_alone(const Subject<float, Host>& engine, Index count, Index s, Index l) {
+  return gram_step<Right>(engine, count, s, l, 1, [](const auto& all, Index m) { return all[m]; });
+}
+
+TEST_CASE("AMX's kernel, over a stand-in for its tiles, has the bits of int16 in vectors") {
+  const auto tiles = on_host("tiles", int16_in_scalar_tiles);
+  std::vector references{on_host("the stand-in's vectors", int16_in_scalar_vectors)};
+  for (const auto* set : detail::cpu::supported()) {
+    if (set->int16.lanes > 0) references.push_back(on_host(set->name, set->int16));
+  }
+  // Edges of every kind, two K blocks, and two macrotiles each way.
+  for (const auto& [s, l] :
+       {std::pair<Index, Index>(1, 1), {16, 64}, {19, 65}, {50, 300}, {197, 3}}) {
+    const Dense result = gram_step_alone(tiles, 1, s, l);
+    const Dense x = noise(s, l, 1), r = 1.0 / static_cast<double>(l) * (x * transpose(x));
+    const Dense z = 2 * r * r - 5 * r, t = 3 * r + 0.5 * z + r * z - eye(s);
+    CHECK(error(result, 0.3 * x + t * x - 0.7 * noise(s, l, 2)) < 5e-4);
+    for (const auto& reference : references) {
+      INFO(reference.name, ", ", s, " x ", l);
+      CHECK(result == gram_step_alone(reference, 1, s, l));
+    }
+  }
+
+  // Both bytes at their ends, and the largest sums that there can be.
+  const Dense a =
+      tabulate(18, 260, [](Index i, Index k) { return k <= i * i ? 1 - i % 2 * 2 : 0; });
+  const auto product = [&](const Subject<float, Host>& engine) {
+    const auto on = [](const Dense& m) {
+      return Kokkos::create_mirror_view_and_copy(Host{}, view_of(m));
+    };
+    const auto result = on(Dense{a.rows, a.rows});
+    engine.assign(general(result), general(on(a)) * general(on(transpose(a))));
+    return dense(result);
+  };
+  CHECK(error(product(tiles), a * transpose(a)) < 1e-6);
+  CHECK(product(tiles) == product(references.back()));
+}
+
+TEST_CASE("an interleaved batch in int16 has the bits of its matrices alone") {
+  std::vector all{&int16_in_scalar_tiles};
+  for (const auto* set : detail::cpu::supported()) {
+    if (set->int16.lanes > 0) all.push_back(&set->int16);
+  }
+  for (const auto* kernels : all) {
+    const auto engine = on_host("", *kernels);
+    const Index count = kernels->lanes;
+    for (const auto& [s, l] : {std::pair<Index, Index>(1, 2), {2, 128}, {7, 7}, {9, 5}, {14, 19}}) {
+      INFO(count, " of ", s, " x ", l);
+      const auto whole = [](const auto& batch, Index) { return batch; };
+      CHECK(gram_step<Left>(engine, count, s, l, count, whole) ==
+            gram_step_alone(engine, count, s, l));
+    }
+  }
+}
+
+TEST_CASE("the amx engine is used only where it is named, and says why it cannot run") {
+  constexpr auto cpu = detail::Processor::cpu;
+  CHECK(detail::choose_engine(EngineKind::automatic, Precision::fp32, cpu) != EngineKind::amx);
+  const std::string why = obstacle(EngineKind::amx, Precision::int16, cpu);
+  if (!detail::cpu::has_amx()) {
+    CHECK(why == "it needs Linux on a processor with AMX");
+  } else {
+    CHECK(why == detail::cpu::refusal_of_amx());
+    CHECK(detail::choose_engine(EngineKind::automatic, Precision::int16, cpu) == EngineKind::x86);
+  }
+  // Without the hardware, Linux's own refusal is real.
+  CHECK(detail::cpu::refusal_of_amx().starts_with("Linux does not grant") ==
+        (detail::cpu::request_amx() != 0));
 }
 
 TEST_CASE("int16 sums do not overflow on parallel rows, at any scale") {

@@ -26,18 +26,19 @@ struct Subject {
 };
 
 template <class Executor, class Gemm, class T = typename Gemm::value_type>
-Subject<T> subject(const std::string& name, double tolerance, Executor executor, Gemm gemm) {
+auto subject(const std::string& name, double tolerance, Executor executor, Gemm gemm) {
+  using Space = typename Executor::execution_space;
   const auto evaluate = [=](const detail::Assignment<T>& assignment) {
     if (assignment.result.is_empty()) return;
     const detail::ProductShape shape = detail::shape_of(assignment);
     // Exactly the bytes that it asks for, so that ASan sees an overrun.
-    const detail::Buffer<Exec> scratch("test::scratch",
-                                       gemm.scratch_bytes(shape, executor.workers()));
+    const detail::Buffer<Space> scratch("test::scratch",
+                                        gemm.scratch_bytes(shape, executor.workers()));
     detail::GemmScratch memory{scratch.data()};
     gemm.evaluate(executor, assignment, memory);
     Kokkos::fence();
   };
-  return {name, tolerance, evaluate};
+  return Subject<T, Space>{name, tolerance, evaluate};
 }
 
 template <class Executor = detail::ExecutorFor<Exec>>
@@ -56,7 +57,10 @@ std::vector<Subject<T>> cpu_subjects(Precision precision) {
                              : int16                        ? 5e-4
                              : precision == Precision::fp32 ? 2e-6
                                                             : 1e-14;
-    for (const auto* set : detail::cpu::supported()) {
+    std::vector sets(detail::cpu::supported().begin(), detail::cpu::supported().end());
+    if (int16 && runs_here(EngineKind::amx, precision))
+      sets.push_back(&detail::cpu::Backend<EngineKind::amx>::instruction_set());
+    for (const auto* set : sets) {
       const std::string name = detail::concat(set->name, " ", name_of(precision));
       const detail::cpu::Gemm<T> gemm{&detail::cpu::kernels_for<T>(*set, precision)};
       if (gemm.kernels->lanes == 0) continue;

@@ -2,6 +2,8 @@
 // task(team, index), or as task(team, index, shared) if it names a type `Shared` of team scratch.
 #pragma once
 
+#include <type_traits>
+
 #include <kmuon/core/compat.hpp>
 
 namespace kmuon::detail {
@@ -29,18 +31,18 @@ struct OneThread {
     }
   }
 
-  /// Sums in sixteen fixed lanes, so that the bits do not depend on the vector width.
-  template <class Body>
-  [[nodiscard]] KOKKOS_FUNCTION double sum(Index count, const Body& body) const {
+  /// Sums floats in sixteen fixed lanes, so that the bits do not depend on the vector width.
+  template <class Number = double, class Body>
+  [[nodiscard]] KOKKOS_FUNCTION Number sum(Index count, const Body& body) const {
     constexpr int width = 16;
-    double lanes[width] = {};
+    Number lanes[width] = {};
     Index i = 0;
-    for (; i + width <= count; i += width) {
+    for (; std::is_floating_point_v<Number> && i + width <= count; i += width) {
       for (int lane = 0; lane < width; ++lane) lanes[lane] += body(i + lane);
     }
     for (int lane = 0; lane < 8; ++lane) lanes[lane] += lanes[lane + 8];
     for (int lane = 0; lane < 4; ++lane) lanes[lane] += lanes[lane + 4];
-    double total = (lanes[0] + lanes[2]) + (lanes[1] + lanes[3]);
+    Number total = (lanes[0] + lanes[2]) + (lanes[1] + lanes[3]);
     for (; i < count; ++i) total += body(i);
     return total;
   }
@@ -88,11 +90,11 @@ struct Team {
     Kokkos::parallel_for(Kokkos::TeamThreadRange(*member, count), body);
   }
 
-  template <class Body>
-  [[nodiscard]] KOKKOS_FUNCTION double sum(Index count, const Body& body) const {
-    double total = 0;
+  template <class Number = double, class Body>
+  [[nodiscard]] KOKKOS_FUNCTION Number sum(Index count, const Body& body) const {
+    Number total = 0;
     Kokkos::parallel_reduce(
-        Kokkos::TeamThreadRange(*member, count), [&](Index i, double& part) { part += body(i); },
+        Kokkos::TeamThreadRange(*member, count), [&](Index i, Number& part) { part += body(i); },
         total);
     return total;
   }

@@ -9,7 +9,7 @@ namespace kmuon::detail {
 /// Where a function wants a batch loaded, and the two buffers in one of which it leaves the result.
 struct Buffers {
   Index count;
-  Chunks chunks;  // of one matrix, without the zeros that may fill its sides up
+  Chunks chunks;  // of one matrix
   BatchLayout layout;
   BatchBuffer input{};  // which may lie in one of the two
   BatchBuffer x{}, y{};

@@ -81,11 +81,9 @@ BatchBuffer MatrixFunction::operator()(const EngineOn<Executor, float>& any, con
       polar_ ? polar_of_batch(any, *polar_, b, call.ranks, call.report) : b.input;
   if (!problem.has_function()) return input;
 
-  const auto for_function = [&](BatchBuffer buffer) {
-    if (buffer.type != storage_type(precision_, problem.block.is_complex))
-      return take_matrices(*any.arena, b.count);
-    std::tie(buffer.rows, buffer.columns) = std::pair(slice.rows, slice.columns);
-    return buffer;
+  const auto for_function = [&](const BatchBuffer& buffer) {
+    const bool fits = buffer.type == storage_type(precision_, problem.block.is_complex);
+    return fits ? buffer : take_matrices(*any.arena, b.count);
   };
   BatchBuffer x = for_function(b.x), y = for_function(b.y);
   if (input.data == y.data) std::swap(x, y);

@@ -106,7 +106,7 @@ class RuleModel final : public AnyRule {
 
  private:
   void validate_own() const override {
-    if constexpr (requires { rule.validate(); }) rule.validate();
+    if constexpr (HasValidate<const Rule>) rule.validate();
   }
 };
 

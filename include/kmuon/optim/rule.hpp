@@ -27,10 +27,13 @@ struct RuleStep {
 
 namespace detail {
 
+template <class Rule>
+concept HasUpdate = requires(Rule rule) { rule.update(RuleStep{}); };
+
 /// A rule without update(step) is its own update.
 template <class Rule>
 auto update_of(const Rule& rule, [[maybe_unused]] const RuleStep& step) {
-  if constexpr (requires { rule.update(step); }) {
+  if constexpr (HasUpdate<const Rule>) {
     return rule.update(step);
   } else {
     return rule;
@@ -49,9 +52,6 @@ concept HasFunction =
     requires(Rule rule, const Engine engine, const RuleMatrices<MatrixFor<Engine>> matrices) {
       rule.function(engine, matrices);
     };
-
-template <class Rule>
-concept HasUpdate = requires(Rule rule) { rule.update(RuleStep{}); };
 
 template <class Rule>
 concept HasValidate = requires(Rule rule) { rule.validate(); };

@@ -38,7 +38,8 @@ struct StepPlan {
         problems(registry),
         passes(exec, members(kernels)),
         pipeline(exec, comm, problems.all, distribution, kernels),
-        matrix_states(exec, comm, problems.all, pipeline.plan, distribution.bucket_bytes) {}
+        matrix_states(exec, comm, problems.all, pipeline.plan,
+                      PlanSettings{comm.size(), Executor::processor, how}.bucket_bytes()) {}
 
   /// Points a parameter's slots at its gradient and its state.
   void describe(Index i, const State& state) {

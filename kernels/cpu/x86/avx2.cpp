@@ -12,8 +12,6 @@ struct Avx2 : Vectors<Real, 32> {
   using typename Base::Floats, typename Base::Ints, typename Base::Words;
 
   static constexpr int registers = 16, tile_height = 4, tile_width = 3;
-  // Twelve sums, a broadcast and a product leave two registers.
-  static constexpr int columns_in_registers = 2;
 
   static Floats load_first(const Real* from, int count) {
     const auto mask = __m256i(Base::lane_numbers() < count);
@@ -22,13 +20,23 @@ struct Avx2 : Vectors<Real, 32> {
     else
       return _mm256_maskload_ps(from, mask);
   }
-  static void store_first(Real* to, Floats x, int count) {
-    if (count == lanes) return Base::store(to, x);  // masked stores are slow on Zen
-    const auto mask = __m256i(Base::lane_numbers() < count);
-    if constexpr (wide)
-      _mm256_maskstore_pd(to, mask, x);
-    else
-      _mm256_maskstore_ps(to, mask, x);
+  // In pieces, since masked stores are slow on Zen.
+  [[gnu::always_inline]] static void store_first(Real* to, Floats x, int count) {
+    if (count == lanes) return Base::store(to, x);
+    const std::size_t bytes = count * sizeof(Real);
+    auto* at = reinterpret_cast<char*>(to);
+    __m128i rest = _mm256_castsi256_si128(__m256i(x));
+    if ((bytes & 16) != 0) {
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(at), rest);
+      rest = _mm256_extracti128_si256(__m256i(x), 1);
+      at += 16;
+    }
+    if ((bytes & 8) != 0) {
+      _mm_storel_epi64(reinterpret_cast<__m128i*>(at), rest);
+      rest = _mm_unpackhi_epi64(rest, rest);
+      at += 8;
+    }
+    if ((bytes & 4) != 0) _mm_store_ss(reinterpret_cast<float*>(at), __m128(rest));
   }
   static Floats widen(const std::uint16_t* from) {
     return Floats(

@@ -1,6 +1,7 @@
 #include <immintrin.h>
 
 #include <kmuon/kernels/cpu/loop_nest.hpp>
+#include <kmuon/kernels/cpu/x86/amx.hpp>
 
 namespace kmuon::detail::cpu {
 namespace {
@@ -12,7 +13,7 @@ struct Avx512 : Vectors<Real, 64> {
   using typename Base::Floats, typename Base::Ints, typename Base::Words;
 
   static constexpr int registers = 32, tile_height = 8, tile_width = 3;
-  static constexpr int columns_in_registers = 3;
+  using Tiles = AmxTiles<Avx512>;
 
   static __mmask16 first(int count) { return static_cast<__mmask16>((1U << count) - 1); }
 
@@ -63,6 +64,7 @@ struct Avx512 : Vectors<Real, 64> {
 
 constexpr auto fp32 = kernels_of<Avx512<float>, Format::plain>();
 constexpr auto fp64 = kernels_of<Avx512<double>, Format::plain>();
+constexpr auto bf16 = kernels_of<Avx512<float>, Format::bf16>();
 constexpr auto vnni = kernels_of<Avx512<float, true>, Format::int16>();
 
 }  // namespace
@@ -70,7 +72,8 @@ constexpr auto vnni = kernels_of<Avx512<float, true>, Format::int16>();
 constinit const InstructionSet avx512{"AVX-512", kernels_of<Avx512<float>, Format::int16>(), fp32,
                                       fp32, fp64};
 constinit const InstructionSet avx512_vnni{"AVX-512 VNNI", vnni, fp32, fp32, fp64};
-constinit const InstructionSet avx512_bf16{"AVX-512 VNNI and BF16", vnni, fp32,
-                                           kernels_of<Avx512<float>, Format::bf16>(), fp64};
+constinit const InstructionSet avx512_bf16{"AVX-512 VNNI and BF16", vnni, fp32, bf16, fp64};
+constinit const InstructionSet amx{"AMX", kernels_of<Avx512<float, true>, Format::split_int16>(),
+                                   fp32, bf16, fp64};
 
 }  // namespace kmuon::detail::cpu

@@ -9,10 +9,6 @@
 namespace kmuon::detail {
 namespace {
 
-// In a matrix with sides up to these, a microkernel's partial blocks cost more than added zeros.
-constexpr Index largest_filled_short_side = 256;
-constexpr Index largest_filled_long_side = 1024;
-
 double least_entry_in(Precision precision) {
   if (precision == Precision::fp16) return 0x1p-25;
   return precision == Precision::fp64 ? DBL_MIN : FLT_MIN;
@@ -50,18 +46,19 @@ PolarPlan::PolarPlan(const Problem& problem, bool is_sliced, bool is_tall, Proce
   is_alone = problem.reads_values() || (choice.may_deflate && !is_queued);
   if (choice.may_deflate && size_of(stored) == 2)
     widest_bound = deflation::ShortSchedule::widest_bound(steps, deflation::most_shrunken_steps);
-  // Only a plain polynomial leaves added zeros alone.
+  needs_t =
+      has_variant || choice.may_deflate || rcond > 0 || std::ssize(choice.runs) < choice.steps;
+  // Lanes and teams take plain steps only.
   if (is_sliced || problem.block.is_complex || aol || has_variant || reads_values(options)) return;
 
   const auto [short_side, long_side] = std::minmax(problem.block.rows, problem.block.columns);
   const Index vector = greater<Index>(
       1, traits_of(choice.engine, processor).vector_bytes / size_of(arithmetic_type(stored)));
-  if (short_side <= largest_filled_short_side && long_side <= largest_filled_long_side)
-    side_multiple = vector;
-  if (is_alone || choice.precision < Precision::fp32) return;
+  if (is_alone || size_of(stored) == 2) return;
   if (suits_lanes(short_side, long_side) && choice.steps > 0) lanes = vector;
   in_teams = is_queued && choice.engine == EngineKind::portable && !choice.may_deflate &&
              choice.steps <= most_steps_in_teams && is_tiny(short_side, long_side);
+  needs_t |= in_teams;  // whose Z and Q trade places for good
 }
 
 }  // namespace kmuon::detail

@@ -24,15 +24,11 @@ Taken iterate(const Engine& engine, const PolarPlan& plan, PolarMatrices<Engine>
   return take_runs(engine, plan, m, own, plan.has_lost, ranks);
 }
 
-/// Copies a batch between two layouts, of which one is interleaved, by transposing squares.
+/// Between two layouts, of which one is interleaved.
 template <AnyEngine Engine>
-void transpose_batch(const Engine& engine, const MatrixFor<Engine>& to,
-                     const MatrixFor<Engine>& from) {
-  const auto by_rows = [](const auto& a) {
-    return MatrixFor<Engine>(
-        {a.data, a.rows, a.cols, a.batch, a.row_stride, a.col_stride, a.batch_stride});
-  };
-  engine.assign(by_rows(operand_in(to)), by_rows(operand_in(from)));
+void copy_batch(const Engine& engine, const MatrixFor<Engine>& to, const MatrixFor<Engine>& from) {
+  if constexpr (std::floating_point<typename Engine::value_type>)
+    engine.assign(axes::tensor<"bij">(to), axes::tensor<"bij">(from));
 }
 
 /// The engine is in the plan's precision. Returns whether the result is in the buffer X, or in Y.
@@ -50,7 +46,8 @@ bool polar_in(const EngineOn<Executor, T>& engine, const PolarPlan& plan, const 
   PolarMatrices<Engine> m{
       wide(b.x),
       wide(b.y),
-      {square(side), square(side), square(side), square(side), square(plan.has_variant ? side : 0)},
+      {square(side), square(side), square(plan.needs_t ? side : 0), square(plan.needs_t ? side : 0),
+       square(plan.has_variant ? side : 0)},
       engine.column(plan.aol || plan.tolerance > 0 || plan.choice.may_deflate ? side : 0)};
 
   auto* const norms =
@@ -87,15 +84,15 @@ bool polar_in(const EngineOn<Executor, T>& engine, const PolarPlan& plan, const 
     return buffer.as<General>(b.layout.count);
   };
   if (b.layout.interleaves) {
-    transpose_batch(engine, engine.template as_matrices<General>(b.y), stacked(b.x));
+    copy_batch(engine, engine.template as_matrices<General>(b.y), stacked(b.x));
     std::swap(m.x, m.y);
   }
   const Taken taken = iterate(engine, plan, m, ranks);
   if (plan.tolerance > 0) report(0, taken);  // the batch is one matrix
   const bool is_in_x = static_cast<void*>(operand_in(m.x).data) == b.x.data;
   if (!b.layout.interleaves) return is_in_x;
-  transpose_batch(engine, stacked(is_in_x ? b.y : b.x),
-                  engine.template as_matrices<General>(is_in_x ? b.x : b.y));
+  copy_batch(engine, stacked(is_in_x ? b.y : b.x),
+             engine.template as_matrices<General>(is_in_x ? b.x : b.y));
   return !is_in_x;
 }
 

@@ -23,8 +23,8 @@ struct PolarPlan {
   bool has_variant = false;
   double least_entry = 0;   // of a product, in its precision
   bool has_lost = false;    // Y starts with what rounding X to fp16 has lost
-  Index side_multiple = 1;  // the iteration sees sides filled up with zeros, which stay zeros
-  Index lanes = 1;          // a batch of 2 up to so many is interleaved, and needs no such zeros
+  bool needs_t = true;      // and Q, which single plain steps do without
+  Index lanes = 1;          // a batch of 2 up to so many is interleaved
   bool in_teams = false;    // each matrix iterates inside one team of a GPU
   bool is_alone = false;    // the host decides by each matrix's values, in a batch of its own
   double widest_bound = 0;  // that a short schedule has, where 16-bit matrices deflate; else 0

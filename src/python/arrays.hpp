@@ -9,6 +9,7 @@ namespace kmuon::python {
 
 using detail::require;
 using Array = nb::ndarray<nb::ro>;
+using View = nb::dlpack::dltensor;
 using Form = std::tuple<std::string, bool, Index, std::vector<Index>, std::vector<int>,
                         std::vector<int>, Index>;
 
@@ -17,9 +18,9 @@ inline ScalarType type_of_size(int bytes) {
   return bytes == 8 ? ScalarType::fp64 : ScalarType::complex128;
 }
 
-inline ScalarType type_of(const Array& array) {
+inline ScalarType type_of(nb::dlpack::dtype type) {
   using Code = nb::dlpack::dtype_code;
-  const auto [code, bits, lanes] = array.dtype();
+  const auto [code, bits, lanes] = type;
   if (Code{code} == Code::Bfloat && bits == 16) return ScalarType::bf16;
   if (Code{code} == Code::Complex && bits == 64) return ScalarType::complex64;
   require((Code{code} == Code::Float && bits >= 16 && bits <= 64) ||
@@ -28,11 +29,24 @@ inline ScalarType type_of(const Array& array) {
   return type_of_size(bits / 8);
 }
 
-inline TensorRef<> tensor_of(const Array& array) {
-  TensorRef<> ref{const_cast<void*>(array.data()), type_of(array),
-                  Shape(std::span(array.shape_ptr(), array.ndim()))};
-  std::copy_n(array.stride_ptr(), array.ndim(), ref.strides.emplace().begin());
+inline void* start_of(const View& view) {
+  return static_cast<std::byte*>(view.data) + view.byte_offset;
+}
+
+inline TensorRef<> tensor_of(const View& view) {
+  TensorRef<> ref{start_of(view), type_of(view.dtype),
+                  Shape(std::span<const Index>(view.shape, view.ndim))};
+  std::copy_n(view.strides, view.ndim, ref.strides.emplace().begin());
   return ref;
+}
+
+inline TensorRef<> tensor_of(const Array& array) {
+  return tensor_of(View{const_cast<void*>(array.data()),
+                        {},
+                        static_cast<std::int32_t>(array.ndim()),
+                        array.dtype(),
+                        const_cast<Index*>(array.shape_ptr()),
+                        const_cast<Index*>(array.stride_ptr())});
 }
 
 inline TensorRef<> written(const Array& array) {

@@ -122,6 +122,10 @@ void bind(nb::module_& core) {
     return std::vector<std::string>(names.begin(), names.end());
   });
   nb::class_<Overlaps>(core, "Overlaps").def(nb::init<>()).def("add", &Overlaps::add);
+  nb::class_<TensorReader>(core, "TensorReader")
+      .def(nb::init<nb::object, nb::object>(), nb::arg().none(), nb::arg())
+      .def("footprint", &TensorReader::footprint);
+
   nb::class_<Stepper>(core, "Stepper")
       .def(nb::init<Context, nb::object>(), nb::arg(), nb::arg().none())
       .def("add_group", &Stepper::add_group, nb::arg(), nb::arg().none())

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../runtime/by_name.hpp"
+#include "tensors.hpp"
 #include "transport.hpp"
 
 namespace kmuon::python {
@@ -85,22 +86,29 @@ class Stepper {
     });
   }
 
-  /// Not collective, so that the ranks can hear of a refusal before any of them steps.
-  void set_gradients(const std::vector<bool>& has_gradient, const std::vector<Array>& gradients) {
+  /// One for each parameter: a tensor or None. Returns which are tensors. It is not collective, so
+  /// that the ranks can hear of a refusal before any of them steps.
+  nb::list set_gradients(const TensorReader& reader, const nb::list& gradients) {
+    require(gradients.size() == parameters_.size(), "expected a gradient for each parameter");
+    gradients_.resize(parameters_.size());
+    nb::list has_gradient;
     core_->visit([&](auto& optimizer, const auto& exec) {
-      gradients_.resize(parameters_.size());
-      for (std::size_t i = 0, next = 0; i < parameters_.size(); ++i) {
-        if (!has_gradient.at(i)) {
+      for (std::size_t i = 0; i < parameters_.size(); ++i) {
+        const nb::handle given = gradients[i];
+        has_gradient.append(!given.is_none());
+        if (given.is_none()) {
           optimizer.clear_gradient(parameters_[i]);
           gradients_[i] = {};
           continue;
         }
-        const TensorRef<> gradient = gradient_from(gradients.at(next++));
+        const TensorRef<> gradient =
+            reader.read(given, [&](const View& view) { return gradient_from(view); });
         if (is_same(gradient, gradients_[i])) continue;
         optimizer.set_gradient(parameters_[i], detail::ref_for(exec, gradient));
         gradients_[i] = gradient;
       }
     });
+    return has_gradient;
   }
 
   /// Returns why the step was skipped, if it was, and the gradients' norm. On a GPU, the update is
@@ -115,10 +123,11 @@ class Stepper {
   }
 
  private:
-  [[nodiscard]] TensorRef<> gradient_from(const Array& array) const {
-    require((array.device_type() != nb::device::cpu::value) == std::get<2>(context_).has_value(),
-            "a gradient is on another device than its parameter");
-    return as_matrix(tensor_of(array));
+  [[nodiscard]] TensorRef<> gradient_from(const View& view) const {
+    require(
+        (view.device.device_type != nb::device::cpu::value) == std::get<2>(context_).has_value(),
+        "a gradient is on another device than its parameter");
+    return as_matrix(tensor_of(view));
   }
 
   static bool is_same(const TensorRef<>& a, const TensorRef<>& b) {

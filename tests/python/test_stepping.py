@@ -11,8 +11,11 @@ import warnings
 from unittest import mock
 
 import torch
+from torch.utils.dlpack import to_dlpack
 
 import kmuon
+from kmuon._core import TensorReader
+from kmuon._session import Session
 from kmuon.torch import SOAP, Muon
 
 
@@ -121,6 +124,31 @@ class Interrupts(unittest.TestCase):
 
 
 class Steps(unittest.TestCase):
+    def test_they_follow_tensors_that_move_with_dlpacks_table_and_without(self):
+        def trained(table):
+            torch.manual_seed(0)
+            params = [torch.randn(4, 4), torch.randn(3, 5)]
+            optimizer = Muon(params)
+            with mock.patch.object(Session, "reader", TensorReader(table, to_dlpack)):
+                for step in range(4):
+                    params[0].grad = torch.randn(5, 4)[1:].T
+                    params[1].grad = None if step == 1 else torch.randn(3, 5)
+                    if step == 2:
+                        params[0].data = params[0].data.T  # the same memory
+                    if step == 3:
+                        params[1].data = params[1].data.clone()
+                    expected = copy.deepcopy(optimizer)
+                    copies = expected.param_groups[0]["params"]
+                    for own, p in zip(copies, params, strict=True):
+                        own.grad = p.grad
+                    expected.step()
+                    optimizer.step()
+                    torch.testing.assert_close(params, copies)
+            return params
+
+        table = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+        torch.testing.assert_close(trained(table), trained(None), rtol=0, atol=0)
+
     def test_their_default_follows_a_schedule_that_is_set_later(self):
         def after(change, is_loaded=False, **given):
             torch.manual_seed(0)

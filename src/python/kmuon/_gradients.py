@@ -6,7 +6,6 @@ from operator import attrgetter
 from typing import Any
 
 import torch
-from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from . import _groups, _shards
 from ._session import Session
@@ -43,9 +42,8 @@ class Gradients:
             self._lend()
 
     def _lend(self) -> None:
-        self.has_gradient = [shard is not None for shard in self._shards]
+        self.has_gradient = self.session.core.set_gradients(self.session.reader, self._shards)
         self.present: list[torch.Tensor] = list(compress(self._shards, self.has_gradient))
-        self.session.core.set_gradients(self.has_gradient, list(map(to_dlpack, self.present)))
 
     def _subject(self, i: int) -> str:
         return _groups.subject(self.session.members[i].name)

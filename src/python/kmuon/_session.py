@@ -1,7 +1,7 @@
 """The core's view of one device's parameters, for as long as none of their tensors moves.
 
-What happens in each step maps PyTorch's own functions over lists. A Python loop over hundreds of
-small matrices would take as long as their step.
+Each step hands whole lists of tensors to the core, or maps PyTorch's own functions over them. A
+Python loop over hundreds of small matrices would take as long as their step.
 """
 
 from collections.abc import Iterator, Sequence
@@ -42,6 +42,8 @@ class Member(NamedTuple):
 class Session:
     """It opens in three calls: the constructor, `lend_state` and `take_over`."""
 
+    reader = _core.TensorReader(getattr(Tensor, "__dlpack_c_exchange_api__", None), to_dlpack)
+
     def __init__(
         self,
         device: torch.device,
@@ -53,7 +55,7 @@ class Session:
         self.device, self.context = device, _bridge.context(device)
         self.transport = None if ranks is None else Transport(ranks, device)
         self.core = _core.Stepper(self.context, self.transport)
-        self.members, self.states = members, states
+        self.members, self.states = members, list(states)
         self.params = [member.p for member in members]
         self.buffers: list[_state.Buffers] = []
         self.core_groups: dict[object, tuple[int, Member]] = {}
@@ -130,14 +132,10 @@ class Session:
     def _counts(self) -> list[float]:
         return torch.stack(self.clocks).tolist() if self.clocks else []
 
-    def _footprint(self) -> list[object]:
+    def _footprint(self) -> bytes:
         """Without the weights' shapes, which the core holds against the gradients'."""
         tensors = list(map(_shards.local, self.watched)) if self.is_sharded else self.watched
-        return [
-            list(map(id, chain.from_iterable(map(dict.values, self.states)))),
-            list(map(Tensor.data_ptr, tensors)),
-            list(map(Tensor.stride, tensors[: len(self.params)])),
-        ]
+        return self.reader.footprint(self.states, tensors)
 
     def is_current(self) -> bool:
         found = _bridge.context(self.device), self._counts(), self._footprint()

@@ -48,16 +48,25 @@ def newton_schulz(x: torch.Tensor, runs: Sequence[int]) -> torch.Tensor:
     return x
 
 
-def stacked_muon(shapes: Sequence[Shape], dtype: torch.dtype, runs: Sequence[int]) -> Step:
+def stacked_muon(
+    shapes: Sequence[Shape], dtype: torch.dtype, runs: Sequence[int], compiled: bool
+) -> Step:
     stacks = [(torch.rand(shape), gradients(shape), torch.zeros(shape)) for shape in shapes]
 
-    def step() -> None:
-        for weight, gradient, momentum in stacks:
-            _, rows, cols = weight.shape
-            momentum.lerp_(gradient, 0.05)
-            x = gradient.lerp(momentum, 0.95).to(dtype)
-            x /= x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
-            x = newton_schulz(x.mT, runs).mT if rows > cols else newton_schulz(x, runs)
-            weight.mul_(1 - 1e-4).add_(x, alpha=-1e-3 * max(1, rows / cols) ** 0.5)
+    def update(weight: torch.Tensor, gradient: torch.Tensor, momentum: torch.Tensor) -> None:
+        _, rows, cols = weight.shape
+        momentum.lerp_(gradient, 0.05)
+        x = gradient.lerp(momentum, 0.95).to(dtype)
+        x /= x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+        x = newton_schulz(x.mT, runs).mT if rows > cols else newton_schulz(x, runs)
+        weight.mul_(1 - 1e-4).add_(x, alpha=-1e-3 * max(1, rows / cols) ** 0.5)
 
+    def update_all() -> None:
+        for stack in stacks:
+            update(*stack)
+
+    if not compiled:
+        return update_all
+    torch.compiler.reset()  # or its limit on recompiling would leave later steps uncompiled
+    step: Step = torch.compile(update_all, dynamic=False, fullgraph=True)
     return step

@@ -16,7 +16,7 @@ WORKLOADS = {
     "pinn": "8x128x128",
     "gpt2": "12x2304x768+12x768x768+12x3072x768+12x768x3072",
 }
-FREQUENCY = 10  # both sides' default
+STEPS = 10  # between two refreshes, by both sides' default
 
 
 def print_turns(name: str, ours: Step, theirs: Step, turns: int, steps: int = 1) -> None:
@@ -44,21 +44,22 @@ def inverse_roots(turns: int) -> None:
     print_turns(name, ours, theirs, turns)
 
 
-def soap(name: str, shapes: Sequence[Shape], turns: int) -> None:
+def soap(name: str, shapes: Sequence[Shape], turns: int, frequency: int) -> None:
     """A time is the mean over the steps from one refresh to the next."""
     # Enough different gradients that the long side's Gram matrix gets full rank.
-    draws = [[g for shape in shapes for g in gradients(shape)] for _ in range(FREQUENCY // 2)]
+    draws = [[g for shape in shapes for g in gradients(shape)] for _ in range(STEPS // 2)]
     weights = [torch.rand_like(g) for g in draws[0]]
-    optimizer, plain = kmuon.torch.SOAP(weights), [PlainSoap(w.clone()) for w in weights]
+    optimizer = kmuon.torch.SOAP(weights, precondition_frequency=frequency)
+    plain = [PlainSoap(w.clone(), precondition_frequency=frequency) for w in weights]
     our_draws, their_draws = itertools.cycle(draws), itertools.cycle(draws)
 
-    def ours(steps: int = FREQUENCY) -> None:
+    def ours(steps: int = frequency) -> None:
         for draw in itertools.islice(our_draws, steps):
             for weight, gradient in zip(weights, draw, strict=True):
                 weight.grad = gradient
             optimizer.step()
 
-    def theirs(steps: int = FREQUENCY) -> None:
+    def theirs(steps: int = frequency) -> None:
         for draw in itertools.islice(their_draws, steps):
             for one, gradient in zip(plain, draw, strict=True):
                 one.step(gradient)
@@ -66,13 +67,14 @@ def soap(name: str, shapes: Sequence[Shape], turns: int) -> None:
     first = seconds(lambda: ours(1), 0), seconds(lambda: theirs(1), 0)
     cells = f"{1e3 * first[0]:.5g} | {1e3 * first[1]:.5g} | {first[1] / first[0]:.2f}×"
     print(f"| SOAP's first step on `{name}`, once | {cells} |", flush=True)
-    print_turns(f"a SOAP step on `{name}`", ours, theirs, turns if first[1] < 10 else 1, FREQUENCY)
+    print_turns(f"a SOAP step on `{name}`", ours, theirs, turns if first[1] < 10 else 1, frequency)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench functions", description=__doc__)
     parser.add_argument("workloads", nargs="*", help="roots, pinn, gpt2, or shapes like 4x64x96")
     parser.add_argument("--rounds", type=int, default=5, help="turns, but one for a long workload")
+    parser.add_argument("--frequency", type=int, default=STEPS, help="of SOAP's refresh, in steps")
     options = parser.parse_args()
     names = options.workloads or ["roots", *WORKLOADS]
     try:
@@ -89,7 +91,7 @@ def main() -> None:
     if "roots" in names:
         inverse_roots(options.rounds)
     for name, own in shapes.items():
-        soap(name, own, options.rounds)
+        soap(name, own, options.rounds, options.frequency)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -74,20 +74,48 @@ def parse_shapes(text: str) -> list[Shape]:
     return [(int(n), int(r), int(c)) for n, r, c in (part.split("x") for part in text.split("+"))]
 
 
-def best_stacked(shapes: Sequence[Shape], peaks: dict[torch.dtype, float]) -> float:
-    return min(
-        seconds(warmed(stacked_muon(shapes, dtype, runs)))
-        for dtype, peak in peaks.items()
-        if torch_flops(shapes) / peak < 2
-        for runs in ([1] * 5, [3, 2])
-    )
+def best_stacked(shapes: Sequence[Shape], peaks: dict[torch.dtype, float]) -> tuple[Step, str]:
+    """The quickest step on stacks, and its name. Only the quickest eager one is compiled."""
+    iterations = {"standard": [1] * 5, "Gram": [3, 2]}
+    # A type without instructions of its own would take many times as long.
+    dtypes = [dtype for dtype, peak in peaks.items() if peak > max(peaks.values()) / 4]
+
+    def make(dtype: torch.dtype, iteration: str, compiled: bool = False) -> Step:
+        return warmed(stacked_muon(shapes, dtype, iterations[iteration], compiled))
+
+    times = {(d, i): seconds(make(d, i)) for d in dtypes for i in iterations}
+    dtype, iteration = min(times, key=times.__getitem__)
+    name = f"{str(dtype).removeprefix('torch.')}, {iteration}"
+    step = make(dtype, iteration, compiled=True)
+    if seconds(step) < times[dtype, iteration]:
+        return step, f"{name}, compiled"
+    del step  # a GPU may not hold two
+    return make(dtype, iteration), f"{name}, eager"
 
 
-def through_python(shapes: Sequence[Shape]) -> list[float]:
-    """The seconds of kmuon.torch.Muon, if it is installed."""
-    if on_gpu() or importlib.util.find_spec("kmuon") is None:
-        return []
-    return [seconds(warmed(torch_muon(shapes, importlib.import_module("kmuon.torch").Muon)))]
+def memory_seconds(shapes: Sequence[Shape]) -> float:
+    """For the least that a step moves, at the bandwidth of whatever holds as many elements."""
+    count = sum(n * r * c for n, r, c in shapes)
+    weight, gradient, momentum = (torch.zeros(count) for _ in range(3))
+    stream = warmed(functools.partial(weight.addcmul_, gradient, momentum))
+    # That moves 16 bytes a weight. A step reads the gradient twice, since its norm comes first,
+    # and reads and writes the momentum and the weight.
+    return min(seconds(stream, 0.1) for _ in range(3)) * 24 / 16
+
+
+def free_memory() -> None:
+    """A GPU may not hold two sides at once."""
+    gc.collect()
+    if on_gpu():
+        torch.accelerator.empty_cache()
+
+
+def has_module() -> bool:
+    return not on_gpu() and importlib.util.find_spec("kmuon") is not None
+
+
+def through_python(shapes: Sequence[Shape]) -> float:
+    return seconds(warmed(torch_muon(shapes, importlib.import_module("kmuon.torch").Muon)))
 
 
 def compare(
@@ -102,41 +130,55 @@ def compare(
         run: Run = kmuon_bench(options.program, pattern, *extra)["benchmarks"][0]
         return run
 
-    ours = [run_kmuon(name)]
-    shapes = parse_shapes(ours[0]["label"])
-    wrapped = through_python(shapes)
+    first = run_kmuon(name)
+    label = first["label"]
+    shapes = parse_shapes(label)
+
+    def ratio_to(timed: Callable[[], float]) -> tuple[float, float]:
+        """The other side's median milliseconds, and the median ratio of a turn."""
+        turns = []
+        for _ in range(options.rounds):
+            ours.append(run_kmuon(label))
+            turns.append((1e3 * timed(), ours[-1]["real_time"]))
+            free_memory()
+        return statistics.median(t for t, _ in turns), statistics.median(t / k for t, k in turns)
+
+    ours = [first]
     flops = torch_flops(shapes)
-    # Without bf16 instructions one step can take many minutes: time one matrix of each shape.
-    sampled = flops / their_peaks[torch.bfloat16] > options.budget
-    if sampled:
-        theirs = [sum(n * seconds(torch_muon([(1, r, c)])) for n, r, c in shapes)]
+    if options.budget == 0:
+        plain = "", "", ""
     else:
-        theirs = []
-        for turn in range(options.rounds):
-            if turn > 0:
-                ours.append(run_kmuon(ours[0]["label"]))
-                wrapped += through_python(shapes)
-            theirs.append(seconds(warmed(torch_muon(shapes))))
-            gc.collect()  # a GPU may not hold both sides at once
-            if on_gpu():
-                torch.accelerator.empty_cache()
+        # Without bf16 instructions one step can take many minutes: time one matrix of each shape.
+        sampled = flops / their_peaks[torch.bfloat16] > options.budget
+        if sampled:
+            their_ms = 1e3 * sum(n * seconds(torch_muon([(1, r, c)])) for n, r, c in shapes)
+            ratio = their_ms / first["real_time"]
+        else:
+            their_ms, ratio = ratio_to(lambda: seconds(warmed(torch_muon(shapes))))
+        plain = (
+            f"{their_ms:.4g}" + (" (extrapolated)" if sampled else ""),
+            f"{ratio:.2f}×",
+            f"{flops / their_ms * 1e3 / their_peaks[torch.bfloat16]:.0%}",
+        )
+    python_ratio = ratio_to(lambda: through_python(shapes))[1] if has_module() else None
+    stream_seconds = memory_seconds(shapes)
+    free_memory()
+    stacked, stacked_name = best_stacked(shapes, their_peaks)
+    stacked_ms, stacked_ratio = ratio_to(functools.partial(seconds, stacked))
 
     run = sorted(ours, key=lambda run: run["real_time"])[len(ours) // 2]
-    ms, their_ms = run["real_time"], 1e3 * statistics.median(theirs)
+    ms = run["real_time"]
     share = sum(run.get(f"{precision}_flops", 0) / peak for precision, peak in our_peaks.items())
-    # Stacking saves calls, which only count in a short step.
-    stacks = flops / max(their_peaks.values()) < (0.05 if on_gpu() else 0.5)
-    stacked_ms = 1e3 * best_stacked(shapes, their_peaks) if stacks else None
     cells = [
-        name if name != "large" else f"large ({run['label']})",
+        name if name != "large" else f"large ({label})",
         f"{ms:.4g}",
-        f"{their_ms:.4g}" + (" (extrapolated)" if sampled else ""),
-        f"{their_ms / ms:.2f}×",
-        f"{stacked_ms:.4g} ({stacked_ms / ms:.1f}×)" if stacked_ms else "",
+        f"{share * ms + 1e3 * stream_seconds:.4g}",
         f"{share:.0%}",
-        f"{flops / their_ms * 1e3 / their_peaks[torch.bfloat16]:.0%}",
+        *plain,
+        f"{stacked_ms:.4g} ({stacked_name})",
+        f"{stacked_ratio:.2f}×",
         f"{run['workspace_bytes'] / 1e6:.1f}",
-        f"{ms / 1e3 / statistics.median(wrapped):.0%}" if wrapped else "not installed",
+        f"{1 / python_ratio:.0%}" if python_ratio else "not installed",
     ]
     return "| " + " | ".join(cells) + " |"
 
@@ -155,7 +197,12 @@ def main() -> None:
     parser.add_argument("program", help=argparse.SUPPRESS)
     parser.add_argument("workloads", nargs="*", help="names, or shapes like 12x768x3072+4x64x64")
     parser.add_argument("--rounds", type=int, default=5, help="turns to take the median of")
-    parser.add_argument("--budget", type=float, default=30, help="longest PyTorch step, in seconds")
+    parser.add_argument(
+        "--budget",
+        type=float,
+        default=30,
+        help="longest whole step of torch.optim.Muon, in seconds; 0 leaves it out",
+    )
     options = parser.parse_intermixed_args()
 
     listing = [options.program, "--benchmark_list_tests"]
@@ -177,7 +224,7 @@ def main() -> None:
         sys.exit(NO_COMPARISON)
 
     print("Measuring the peaks", file=sys.stderr)
-    tuned = "(x86|kokkos-kernels|cuda|hip|sycl)/(int16|fp16|fp32)|portable/fp32/768"
+    tuned = "(x86|arm|kokkos-kernels|cuda|hip|sycl)/(int16|fp16|fp32)|portable/fp32/768"
     our_peaks: dict[str, float] = {}
     for run in kmuon_bench(options.program, f"^product/({tuned})/")["benchmarks"]:
         precision = run["name"].split("/")[2]
@@ -189,10 +236,9 @@ def main() -> None:
     rates += [f"{dtype} {peak / 1e9:.0f}" for dtype, peak in their_peaks.items()]
     print(f"Best large product, Gop/s: {', '.join(rates)}\n")
     print(
-        "| workload | kmuon, ms | torch.optim.Muon, ms | ratio | stacked PyTorch, ms "
-        "| kmuon's share of peak | PyTorch's share | workspace, MB | speed from Python |\n"
-        + "|---" * 9
-        + "|"
+        "| workload | kmuon, ms | floor, ms | kmuon's share of peak "
+        "| torch.optim.Muon, ms | ratio | its share of peak | stacked PyTorch, ms | ratio "
+        "| workspace, MB | speed from Python |\n" + "|---" * 11 + "|"
     )
     for name in options.workloads or known:
         print(compare(options, name, our_peaks, their_peaks), flush=True)

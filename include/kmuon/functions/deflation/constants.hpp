@@ -40,7 +40,7 @@ inline constexpr double margin = 1.02, rungs_per_octave = 12;
 /// In 16 bits the ladder has one rung: the widest bound for three steps, over this room. The proven
 /// bound is up to 1.25 times the true one, if thousands of singular values lie near it. In fp16 a
 /// smaller bound also leaves less of R's rounding, which `fast` needs on short sides.
-constexpr double room_for_proof(bool is_fp16) { return is_fp16 ? 1.45 : 1.25; }
+constexpr double room_for_proof(bool is_fp16) { return is_fp16 ? 1.4 : 1.25; }
 /// How far a short schedule may move the image of a singular value: up to the bound that it is
 /// fitted to, and up to the one that is proven. With `jordan`, β ≤ 0.17 so leaves four steps,
 /// β ≤ 0.05 three, and β ≤ 0.015 two.

@@ -88,8 +88,8 @@ class Deflater {
     if constexpr (is_narrow) {
       const double rung = plan_.widest_bound / room_for_proof(is_fp16);
       if (!(way.bound <= rung)) return;
-      // Fitted to half of the room, the schedule serves the rest, and has half of the error.
-      way = {ending, rung, (rung + plan_.widest_bound) / 2};
+      // Fitted to a third of the room, the schedule serves the rest, with a quarter of the error.
+      way = {ending, rung, (2 * rung + plan_.widest_bound) / 3};
     }
     if (!way.deflates() || way.schedule(plan_.steps).size() == 0) return;
     if (ending == Ending::projection) {

@@ -80,5 +80,15 @@ TEST_CASE("small parameters that miss steps get the updates that each would get 
   }
 }
 
+TEST_CASE("more small matrices than a cache holds keep their bits") {
+  NEEDS("a CPU engine", has_cpu_engine())
+  const auto batch =
+      fill(Kokkos::View<float***, Right>("batch", 9000, 2, 128), noise(18000, 128, 1));
+  const auto last = view_of(rows_of(dense(batch), 17998, 2));
+  orthogonalize(Exec{}, batch, batch);
+  orthogonalize(Exec{}, last, last);
+  CHECK(rows_of(dense(batch), 17998, 2) == dense(last));
+}
+
 }  // namespace
 }  // namespace kmuon::test

@@ -78,7 +78,8 @@ add_library(kmuon
   src/optim/loss_scaling.cpp src/optim/preflight.cpp src/optim/registry.cpp src/optim/saved.cpp
   src/optim/saved_settings.cpp src/optim/rule.cpp src/optim/step_plan.cpp
   src/optim/masters.cpp src/optim/owners.cpp src/optim/restart.cpp src/optim/state.cpp
-  src/partition/partition.cpp src/partition/window.cpp)
+  src/partition/partition.cpp src/partition/window.cpp
+  src/tape/backward.cpp src/tape/flow.cpp src/tape/record.cpp)
 add_library(kmuon::kmuon ALIAS kmuon)
 target_include_directories(kmuon PUBLIC $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include;${PROJECT_BINARY_DIR}/include>")

@@ -6,16 +6,23 @@ add_executable(kmuon_scaling ranks.cpp)
 target_link_libraries(kmuon_scaling PRIVATE kmuon_workloads)
 add_executable(kmuon_saving saving.cpp)
 target_link_libraries(kmuon_saving PRIVATE kmuon_workloads)
-add_executable(kmuon_algebra algebra/cases.cpp algebra/main.cpp algebra/plain.cpp)
+add_executable(kmuon_algebra algebra/cases.cpp algebra/main.cpp algebra/plain.cpp
+  algebra/simulation.cpp)
 target_link_libraries(kmuon_algebra PRIVATE kmuon benchmark::benchmark)
 set_source_files_properties(algebra/cases.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT CUDA IN_LIST Kokkos_DEVICES AND NOT CMAKE_CROSSCOMPILING)
-  set_source_files_properties(algebra/plain.cpp PROPERTIES
+  set_source_files_properties(algebra/plain.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
     COMPILE_OPTIONS "-O3;-march=native;-ffp-contract=fast")
 endif()
 foreach(target kmuon_workloads kmuon_algebra kmuon_bench kmuon_saving kmuon_scaling)
   kmuon_strict(${target})
 endforeach()
+if(kmuon_has_EXAMPLES)
+  add_executable(kmuon_potential potential.cpp)
+  target_link_libraries(kmuon_potential PRIVATE potential_model nlohmann_json::nlohmann_json)
+  target_compile_options(kmuon_potential PRIVATE -O0)
+  kmuon_strict(kmuon_potential)
+endif()
 
 add_custom_target(bench COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run $<TARGET_FILE:kmuon_bench> USES_TERMINAL)
 

@@ -4,6 +4,7 @@ import argparse
 import functools
 import json
 import pathlib
+import re
 import statistics
 import subprocess
 import time
@@ -11,8 +12,10 @@ from collections import defaultdict
 from collections.abc import Callable
 
 import torch
+from potential import Potential
 
 SECONDS = 0.2  # for each measurement
+POTENTIAL = "the potential's loss and gradient"
 
 
 def run_kmuon(program: pathlib.Path) -> tuple[list[dict[str, str | float]], int]:
@@ -43,11 +46,13 @@ def milliseconds(work: Callable[[], object]) -> float:
     return 1e3 * (time.perf_counter() - start) / calls
 
 
-def seconds_to_compile(build: pathlib.Path) -> float:
+def seconds_to_compile(build: pathlib.Path, files: str) -> float:
+    """On one core, with no cache."""
     commands = json.loads((build / "compile_commands.json").read_text())
-    entry = next(entry for entry in commands if entry["file"].endswith("algebra/cases.cpp"))
     start = time.perf_counter()
-    subprocess.run(entry["command"], shell=True, check=True, cwd=entry["directory"])
+    for entry in commands:
+        if re.search(files, entry["file"]):
+            subprocess.run(entry["command"], shell=True, check=True, cwd=entry["directory"])
     return time.perf_counter() - start
 
 
@@ -67,20 +72,26 @@ def main() -> None:
             samples[name, "GB/s"].append(float(result.get("bytes", 0)) / 1e9)
             if work := torch_work(name):
                 samples[name, "torch"].append(milliseconds(work))
+        model = Potential(arguments.build / "bin/kmuon_potential", SECONDS)
+        samples[POTENTIAL, "ms"].append(model.kmuon["ms"])
+        samples[POTENTIAL, "torch"].append(milliseconds(model.loss_and_gradients))
     median = {key: statistics.median(values) for key, values in samples.items()}
 
     print("| Work | kmuon, ms | Beside | Ratio |\n|---|---|---|---|")
     gains = []
     for name in (name for name, unit in median if unit == "ms"):
-        kind, _, case = name.partition("/")
+        kind = name.partition("/")[0]
         own = median[name, "ms"]
         others = {
-            "a plain loop": median.get((f"plain/{case}", "ms")),
+            other.rpartition("/")[2]: value
+            for (other, unit), value in median.items()
+            if unit == "ms" and other.startswith(f"beside/{name}/")
+        } | {
             "PyTorch": median.get((name, "torch")),
             "the bare product": median["layer/bare", "ms"] if name == "layer/tanh" else None,
         }
         for other, time_taken in others.items():
-            if time_taken and kind != "plain":
+            if time_taken:
                 ratio = time_taken / own
                 print(f"| {name} | {own:.3g} | {other}, {time_taken:.3g} ms | {ratio:.2f}× |")
                 gains += [ratio] if kind == "einsum" else []
@@ -89,7 +100,11 @@ def main() -> None:
             share = median[name, "GB/s"] / copy
             print(f"| {name} | {own:.3g} | a copy, {copy:.1f} GB/s | {share:.0%} |")
     print(f"\nThe contractions' geometric mean is {statistics.geometric_mean(gains):.2f}×.")
-    print(f"Their file compiles in {seconds_to_compile(arguments.build):.1f} s.")
+    for what, files in (
+        ("Their file", "algebra/cases.cpp"),
+        ("The potential", "examples/.*potential"),
+    ):
+        print(f"{what} compiles in {seconds_to_compile(arguments.build, files):.1f} s.")
 
 
 if __name__ == "__main__":

@@ -36,6 +36,8 @@ SECTIONS = {
     "Engines": "kernels/engine kernels/team_engine algebra/engine_concept",
     "Matrices": "algebra/matrix algebra/expression algebra/reduction algebra/factorization",
     "Named tensors": "algebra/named_tensor algebra/tensor_expression",
+    "Indices": "algebra/indices kernels/tensors/indices",
+    "Gradients": "tape/tape",
     "Partitions": "partition/partition partition/shards distributed/gather",
     "Distribution": "distributed/distribution distributed/data_parallel",
     "Communicator": "comm/world comm/communicator comm/channel comm/agreement",
@@ -51,7 +53,7 @@ All names are in the namespace `kmuon`, and those of named tensors in `kmuon::ax
 | Header | Has |
 |---|---|
 | `<kmuon/kmuon.hpp>` | all but the sweep. It alone includes `mpi.h`. |
-| `<kmuon/algebra.hpp>` | engines, matrices and named tensors |
+| `<kmuon/algebra.hpp>` | engines, matrices, named tensors and tapes |
 | `<kmuon/orthogonalize.hpp>` | those, and the matrix functions on one rank |
 | `<kmuon/optim/rule.hpp>` | what a rule needs |
 | `<kmuon/ns/variant.hpp>` | what a variant needs |

@@ -8,6 +8,13 @@ kmuon_example(pinn pinn/main.cpp pinn/network.cpp plot.cpp)
 kmuon_example(burgers burgers/main.cpp burgers/data.cpp burgers/network.cpp plot.cpp)
 kmuon_example(fno fno/main.cpp fno/network.cpp burgers/data.cpp)
 
+# A benchmark times the same model.
+add_library(potential_model OBJECT potential/potential.cpp potential/structures.cpp)
+target_link_libraries(potential_model PUBLIC kmuon::kmuon)
+kmuon_strict(potential_model)
+kmuon_example(potential potential/main.cpp)
+target_link_libraries(potential PRIVATE potential_model)
+
 # These are projects of their own, to copy.
 add_subdirectory(quickstart)
 add_subdirectory(rule)

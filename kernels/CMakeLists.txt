@@ -1,6 +1,7 @@
 target_sources(kmuon PRIVATE arena.cpp backends.cpp contraction.cpp hardware.cpp blas/kokkos_kernels.cpp
   cpu/gemm.cpp gpu/device_mpi.cpp portable/block_copy.cpp portable/block_map.cpp
-  portable/reduce.cpp)
+  portable/block_reduction.cpp portable/reduce.cpp
+  tensors/grouped.cpp tensors/indices.cpp tensors/products.cpp tensors/steps.cpp)
 # An object of its own, which a test replaces.
 set_source_files_properties(gpu/device_mpi.cpp TARGET_DIRECTORY kmuon
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

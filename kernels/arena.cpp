@@ -58,11 +58,16 @@ GemmScratch& Arena::borrow_for_product(Index bytes, Index key) {
   return product_;
 }
 
-std::byte* Arena::take(Index bytes) {
+std::byte* Arena::take_for_assignment(Index bytes) {
   bytes = round_up(bytes, cache_line);
   std::byte* const start = borrow(bytes);
   top_.used += bytes;
   if (top_.block > 0) top_.beyond += bytes;
+  return start;
+}
+
+std::byte* Arena::take(Index bytes) {
+  std::byte* const start = take_for_assignment(bytes);
   if (rehearsal != nullptr) rehearsal->matrix_bytes = greater(rehearsal->matrix_bytes, top_.used);
   return start;
 }

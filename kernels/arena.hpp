@@ -78,17 +78,23 @@ class alignas(cache_line) Arena : MoveOnly {
   explicit Arena(Rehearsal& counts) : rehearsal(&counts) {}
 
   template <class ExecSpace>
-  static Arena in() {
-    return Arena([](Index bytes) {
-      const Buffer<ExecSpace> buffer("kmuon::engine::scratch", bytes);
+  static Allocate allocator_in(const char* label) {
+    return [label](Index bytes) {
+      const Buffer<ExecSpace> buffer(label, bytes);
       return std::shared_ptr<std::byte>(buffer.owner(), buffer.data());
-    });
+    };
+  }
+  template <class ExecSpace>
+  static Arena in() {
+    return Arena(allocator_in<ExecSpace>("kmuon::engine::scratch"));
   }
 
   /// While nothing is taken.
   void lend(std::span<std::byte> block) { blocks_.front().bytes = block; }
 
   std::byte* take(Index bytes);
+  /// The same for the scratch of a single assignment, which is none of a function's matrices.
+  std::byte* take_for_assignment(Index bytes);
   /// Each matrix has room for elements of the `wider` type too.
   BatchBuffer take(const BatchLayout& layout, ScalarType type, Index rows, Index columns,
                    ScalarType wider = ScalarType::bf16);

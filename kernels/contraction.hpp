@@ -80,12 +80,7 @@ std::optional<Labeled> multiply_as_matrices(const Executor& executor, const Gemm
   const auto copied = [&](const Labeled& factor, const AxisList& down, const AxisList& across) {
     const Labeled copy = both.packed(std::exchange(free, free + bytes(factor.size())),
                                      scalar_type<T>(), across.then(down).then(c.batch));
-    const Operands operands(copy, &factor, 1);
-    if (factor.type == copy.type) {
-      map_tensors(executor, CopyKernel<T>{{factor.conjugated}}, operands);
-    } else if constexpr (Complex<T>) {
-      map_tensors(executor, CopyKernel<T, Real<T>>{}, operands);
-    }
+    map_tensors(executor, CopyKernel<T>{{factor.conjugated}}, {copy, &factor, 1});
     return c.as_matrices<const T>(copy, down, across);
   };
   if (!a) a = copied(c.left, c.rows, c.depth);

@@ -4,29 +4,40 @@
 #include <kmuon/algebra/checks.hpp>
 #include <kmuon/algebra/collectives.hpp>
 #include <kmuon/kernels/arena.hpp>
+#include <kmuon/kernels/portable/block_cholesky.hpp>
 #include <kmuon/kernels/portable/cholesky.hpp>
 #include <kmuon/kernels/portable/eigensolver.hpp>
 #include <kmuon/kernels/team_engine.hpp>
-#include <kmuon/kernels/tensors.hpp>
+#include <kmuon/kernels/tensors/indices.hpp>
+#include <kmuon/kernels/tensors/lower.hpp>
 
 namespace kmuon {
 namespace detail {
 
-/// The scalar type that an assignment multiplies in, on an engine for matrices of T.
-template <class T, class Result, class Right>
-struct ScalarIn {
-  using type = T;
+/// The scalar type of the matrices that a right side reads.
+template <class Right>
+struct ScalarOf {
+  using type = void;
 };
-template <class T, AnyMatrix Result, Summand Right>
-struct ScalarIn<T, Result, Right> {
-  using type =
-      std::conditional_t<Complex<typename Result::value_type>, Kokkos::complex<Real<T>>, T>;
+template <Algebraic Right>
+struct ScalarOf<Right> {
+  using type = typename ExpressionOf<Right>::value_type;
 };
-template <class T, class Result, class A, Measure M>
-struct ScalarIn<T, Result, Reduction<A, M>> {
-  using type =
-      std::conditional_t<Complex<typename Reduction<A, M>::Scalar>, Kokkos::complex<Real<T>>, T>;
-};
+template <class A, Measure M>
+struct ScalarOf<Reduction<A, M>> : ScalarOf<A> {};
+template <class Right>
+  requires requires(Right factorization) { factorization.of; }
+struct ScalarOf<Right> : ScalarOf<decltype(Right::of)> {};
+
+template <class Result, class Right>
+struct MatricesOf : ScalarOf<Right> {};
+template <AnyMatrix Result, Summand Right>
+struct MatricesOf<Result, Right> : ScalarOf<Result> {};
+
+/// The scalar type that an assignment of matrices of U multiplies in, on an engine for those of T.
+template <class T, class U,
+          class Part = std::conditional_t<std::is_same_v<Real<U>, double>, double, T>>
+using ScalarIn = std::conditional_t<Complex<U>, Kokkos::complex<Real<Part>>, Part>;
 
 /// All of an engine that does not depend on its executor or its scalar type.
 struct EngineSettings {
@@ -37,7 +48,7 @@ struct EngineSettings {
   Collectives* ranks = nullptr;  // which all have every operand, and compute a band each
 };
 
-/// It owns nothing, and is cheap to copy. Beside matrices of T, it takes complex ones.
+/// It owns nothing, and is cheap to copy. Beside matrices of T, it takes complex ones and doubles.
 template <class Executor, class T>
 struct EngineOn : EngineSettings {
   using execution_space = typename Executor::execution_space;
@@ -51,7 +62,9 @@ struct EngineOn : EngineSettings {
   template <class Result, class Right>
   void assign(const Result& result, const Right& right) const {
     check_assignable<Result, Right>();
-    if constexpr (AssignableTo<Right, Result>) {
+    if constexpr (widens<Result, Right>) {
+      in<double>(gemm.kind, Precision::fp64).assign(result, right);
+    } else if constexpr (AssignableTo<Right, Result>) {
       const auto task = lower<For<Result, Right>>(result, right);
       if (checks) check(task);
       evaluate(task);
@@ -62,18 +75,11 @@ struct EngineOn : EngineSettings {
   /// The trace or norm of each matrix of a batch. It waits for the execution space.
   template <class A, Measure M>
   [[nodiscard]] std::vector<ValueOf<A, M>> values(const Reduction<A, M>& reduction) const {
-    using Value = typename Reduction<A, M>::value_type;
-    auto measurement = lower_to_number<For<void, Reduction<A, M>>>(reduction);
-    const Index batch = measurement.values.batch = measurement.of.result.batch;
-    measurement.values.batch_stride = Complex<Value> ? 2 : 1;
-    if (checks) check(measurement);
-    const Arena::Scope scope(*arena);
-    std::byte* const found = arena->take(batch * Index{sizeof(Value)});
-    measurement.values.data = reinterpret_cast<Real<T>*>(found);
-    evaluate(measurement);
-    std::vector<Value> numbers(batch);
-    fetch(reinterpret_cast<const Value*>(found), std::span(numbers));
-    return {numbers.begin(), numbers.end()};
+    if constexpr (widens<void, Reduction<A, M>>) {
+      return in<double>(gemm.kind, Precision::fp64).values(reduction);
+    } else {
+      return measured(reduction);
+    }
   }
 
   /// That of one matrix.
@@ -135,6 +141,10 @@ struct EngineOn : EngineSettings {
     return other;
   }
 
+  [[nodiscard]] TensorDevice tensor_device() const {
+    return Compiler<Executor>::device(executor, arena, gemm.kind);
+  }
+
   [[nodiscard]] bool rehearses() const { return arena->rehearsal != nullptr; }
 
   template <class Task>
@@ -171,7 +181,26 @@ struct EngineOn : EngineSettings {
 
  private:
   template <class Result, class Right>
-  using For = EngineOn<Executor, typename ScalarIn<T, Result, Right>::type>;
+  using For = EngineOn<Executor, ScalarIn<T, typename MatricesOf<Result, Right>::type>>;
+  template <class Result, class Right>
+  static constexpr bool widens =
+      !std::is_same_v<Real<typename For<Result, Right>::value_type>, Real<T>>;
+
+  template <class A, Measure M>
+  [[nodiscard]] std::vector<ValueOf<A, M>> measured(const Reduction<A, M>& reduction) const {
+    using Value = typename Reduction<A, M>::value_type;
+    auto measurement = lower_to_number<For<void, Reduction<A, M>>>(reduction);
+    const Index batch = measurement.values.batch = measurement.of.result.batch;
+    measurement.values.batch_stride = Complex<Value> ? 2 : 1;
+    if (checks) check(measurement);
+    const Arena::Scope scope(*arena);
+    std::byte* const found = arena->take(batch * Index{sizeof(Value)});
+    measurement.values.data = reinterpret_cast<Real<T>*>(found);
+    evaluate(measurement);
+    std::vector<Value> numbers(batch);
+    fetch(reinterpret_cast<const Value*>(found), std::span(numbers));
+    return {numbers.begin(), numbers.end()};
+  }
 
   template <class Scalar>
   void evaluate(Measurement<Scalar> measurement) const {
@@ -195,6 +224,9 @@ struct EngineOn : EngineSettings {
   void evaluate(const Diagonalization<T>& task) const {
     diagonalize(factoring(task.vectors), task);
   }
+  void evaluate(const CholeskySolution<T>& task) const {
+    BlockCholesky(factoring(task.result)).run(task);
+  }
   void evaluate(const CholeskyInversion<T>& task) const {
     factoring(task.inverse).for_each(task.inverse.batch, InvertCholesky<T>{task});
   }
@@ -204,16 +236,15 @@ struct EngineOn : EngineSettings {
     if (assignment.result.size() == 0) return;
     overwrite(assignment.result.data);
     if constexpr (has_reduction<Right>) {
-      const Reserve reserve = [this](Index bytes) {
-        std::byte* const memory = arena->borrow(bytes);
-        return rehearses() ? std::nullopt : std::optional(memory);
-      };
-      if constexpr (Right::reduction_type::is_contraction) {
-        contract(executor, gemm, assignment, reserve);
-      } else {
-        reduce(executor, assignment, reserve);
-      }
+      TensorDevice device = tensor_device();
+      if constexpr (ReductionTypes<T, TensorAssignment<Out, Right>>::has_steps)
+        device.builtins = builtin_kernels<Executor>();
+      with_task<Compiler<Executor>, T>(assignment, gemm.precision,
+                                       [&](const TensorTarget& target, const TensorSum& sum) {
+                                         evaluate_sum(device, target, sum);
+                                       });
     } else if (!rehearses()) {
+      check_gathers(tensor_device(), {assignment.right.tensors, Right::formula_type::tensors});
       map_tensors(executor, assignment.outer_kernel(), assignment.outer());
     }
   }
@@ -250,8 +281,8 @@ struct EngineMemory {
 }  // namespace detail
 
 /// Evaluates assignments with all threads of an execution space, in that space's order. Its
-/// matrices hold Storage<P>, or complex numbers. It keeps its scratch memory, so an assignment
-/// allocates nothing the second time.
+/// matrices hold Storage<P>, complex numbers or doubles. It keeps its scratch memory, so an
+/// assignment allocates nothing the second time.
 template <class ExecSpace = Kokkos::DefaultExecutionSpace, Precision P = Precision::fp32>
 class Engine : public detail::EngineOn<detail::ExecutorFor<ExecSpace>, Storage<P>> {
   static_assert(P != Precision::fast,

@@ -61,6 +61,12 @@ struct EngineInTeam {
     static_assert(never<U>, "kmuon: a TeamEngine has too little scratch for eigenpairs().");
   }
 
+  template <class U>
+  KOKKOS_FUNCTION auto evaluate(const CholeskySolution<U>&) const {
+    static_assert(never<U>,
+                  "kmuon: a TeamEngine cannot report a failure of cholesky() or solve().");
+  }
+
   KMUON_ANY_EXECUTOR_TEMPLATE(class Out, class Right)
   void evaluate(const TensorAssignment<Out, Right>& task) const {
     static_assert(!has_reduction<Right>,
@@ -73,7 +79,7 @@ struct EngineInTeam {
 
 /// The portable engine inside one team of your TeamPolicy. All threads of the team make the same
 /// calls. It checks nothing at run time. It has no other memory and cannot ask the host, so it
-/// lacks value, scratch, eigenpairs, polar, and reductions over named axes.
+/// lacks value, scratch, eigenpairs, cholesky, solve, polar, and reductions over named axes.
 template <class Member, class Scalar = float>
 class TeamEngine : public detail::EngineInTeam<detail::Team<Member>, Scalar> {
   using Base = detail::EngineInTeam<detail::Team<Member>, Scalar>;

@@ -5,7 +5,7 @@ include(support/entries.cmake)
 set(cases
   core/core_test.cpp core/overlap_test.cpp
   algebra/algebra_test.cpp algebra/factorization_test.cpp algebra/matrix_test.cpp
-  algebra/tensor_test.cpp
+  algebra/tensor_test.cpp algebra/indices_test.cpp
   capi/capi_test.cpp
   comm/communicator_test.cpp comm/nccl_test.cpp
   distributed/agreement_test.cpp distributed/data_parallel_test.cpp
@@ -21,7 +21,8 @@ set(cases
   optim/parameters_test.cpp optim/restart_test.cpp
   optim/rule_test.cpp optim/soap_test.cpp optim/state_test.cpp optim/step_test.cpp
   optim/variants_test.cpp optim/memory_test.cpp
-  partition/partition_test.cpp)
+  partition/partition_test.cpp
+  tape/tape_test.cpp)
 list(FILTER cases INCLUDE REGEX "${KMUON_TEST_FILES}")
 add_executable(kmuon_tests
   support/main.cpp support/dense.cpp support/events.cpp support/host_blas.cpp
@@ -36,7 +37,7 @@ target_compile_options(kmuon_tests PRIVATE ${kmuon_arithmetic_flags})
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES -O3 AND NOT CUDA IN_LIST Kokkos_DEVICES)
   target_compile_options(kmuon_tests PRIVATE $<$<CONFIG:Release>:-O1>)  # compiles in half the time
 endif()
-add_each_case(core algebra kernels functions partition distributed io optim capi)
+add_each_case(core algebra kernels functions partition distributed io optim capi tape)
 
 # A program of its own, because ThreadSanitizer cannot share one with ASan or follow OpenMP.
 add_executable(kmuon_work_sharing exec/work_sharing_test.cpp)
@@ -179,6 +180,8 @@ add_example_test(own_rules 3
 add_example_test(pinn 1
   "Muon  lr 0.01  relative error 0\\.00[0-4].*SOAP  lr 0.01  relative error 0\\.00[0-4]" 0.01)
 add_example_test(fno 1 "Muon  lr 0.01  relative error 0\\.0[0-4]" 0.01)
+add_example_test(potential 1 "SOAP  lr 0.1   error of the forces 0\\.0[0-9].*the same to the last bit" 0.1 100)
+add_python_test(tape_pytorch tape/test_pytorch.py kmuon_potential)
 add_example_test(fit_c 1 "loss [0-9.e-]+, and [0-9.e-]+ after a restart")
 if(MPI_Fortran_FOUND)
   add_example_test(fit_fortran 3 "rank 2: loss")

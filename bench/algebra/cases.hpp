@@ -17,6 +17,7 @@ struct Case {
 
 /// Twenty assignments, in one file whose time to compile is measured too.
 std::vector<Case> algebra_cases();
+std::vector<Case> simulation_cases();
 /// The plain Kokkos loops that they are held against.
 std::vector<Case> plain_cases();
 
@@ -33,5 +34,27 @@ Kokkos::View<Data, Kokkos::LayoutRight> filled(Extents... extents) {
   fill(view.data(), view.size());
   return view;
 }
+
+using List = Kokkos::View<int*, Kokkos::LayoutRight>;
+List random_list(int count, int extent, unsigned seed = 0);
+
+/// A neighbour list, in no order.
+struct Pairs {
+  static constexpr int atoms = 16384, per_atom = 16, count = atoms * per_atom;
+  template <class Data>
+  using Array = Kokkos::View<Data, Kokkos::LayoutRight>;
+
+  List center = random_list(count, atoms, 1), neighbour = random_list(count, atoms, 2);
+  Array<double**> positions{"kmuon::bench::positions", atoms, 3},
+      offsets{"kmuon::bench::offsets", count, 3};
+  Array<double*> lengths{"kmuon::bench::lengths", count};
+
+  [[nodiscard]] auto lengths_by_atom() const {
+    return Array<double**>(lengths.data(), atoms, per_atom);
+  }
+  [[nodiscard]] auto offsets_by_atom() const {
+    return Array<double***>(offsets.data(), atoms, per_atom, 3);
+  }
+};
 
 }  // namespace kmuon::bench

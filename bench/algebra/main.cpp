@@ -7,7 +7,7 @@ int main(int argc, char** argv) {
   benchmark::Initialize(&argc, argv);
   const kmuon::detail::QuietKokkos kokkos;
   benchmark::AddCustomContext("threads", std::to_string(Exec{}.concurrency()));
-  for (const std::vector<Case>& cases : {plain_cases(), algebra_cases()}) {
+  for (const std::vector<Case>& cases : {plain_cases(), algebra_cases(), simulation_cases()}) {
     for (const Case& one : cases) {
       add(one.name, [one](benchmark::State& state) {
         measure(state, one.prepare());

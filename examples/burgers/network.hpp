@@ -1,4 +1,4 @@
-// A multilayer perceptron whose forward and backward passes are written in kmuon's algebra.
+// A multilayer perceptron in kmuon's algebra. A tape gives its gradients.
 #pragma once
 
 #include <vector>
@@ -12,7 +12,7 @@ inline constexpr int batch_size = 128;
 struct Layer {
   Columns weight, weight_gradient;
   Kokkos::View<float*> bias, bias_gradient;
-  Columns sum, output, delta;  // before and after the activation; the loss's gradient at `sum`
+  Columns sum, output;  // before and after the activation
 };
 
 class Network {
@@ -28,8 +28,11 @@ class Network {
   std::vector<Layer> layers;
 
  private:
-  /// Leaves prediction − truth in the last layer's delta.
+  /// Leaves prediction − truth in the last layer's sum.
   void forward(const Dataset& data, kmuon::Index first, kmuon::Index count);
 
   kmuon::Engine<> engine_;
+  kmuon::Tape<kmuon::Engine<>> tape_{engine_};
+  std::vector<kmuon::GradientBy> parameters_;
+  Kokkos::View<float> loss_{"burgers::loss"};
 };

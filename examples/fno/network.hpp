@@ -17,8 +17,8 @@ struct Layer {
   Modes spectral, spectral_gradient;  // by output, input and mode
   Columns weight, weight_gradient;
   Kokkos::View<float*> bias, bias_gradient;
-  Fields input, delta;    // and the loss's gradient at the output, before the activation
-  Modes spectrum, mixed;  // of the input and of the output, or their gradients; by mode
+  Fields output;
+  Modes spectrum, mixed;  // of the input and of the output, by mode
 };
 
 class Network {
@@ -33,9 +33,13 @@ class Network {
   std::vector<Layer> layers;
 
  private:
-  /// Leaves prediction − truth in the last layer's delta.
+  /// Leaves prediction − truth in the last layer's output.
   void forward(const Dataset& data, int first);
 
   kmuon::Engine<> engine_;
+  kmuon::Tape<kmuon::Engine<>> tape_{engine_};
+  std::vector<kmuon::GradientBy> parameters_;
+  Fields input_{"fno::input", points, 2, batch_size};
+  Kokkos::View<float> loss_{"fno::loss"};
   Kokkos::View<Kokkos::complex<float>**, Kokkos::LayoutRight> basis_;  // by mode and point
 };

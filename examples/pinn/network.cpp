@@ -51,7 +51,8 @@ Network::Network(unsigned seed) : exact_("pinn::exact", 1, 1, points), edge_("pi
     const int inputs = widths[i - 1], outputs = widths[i];
     const auto weights = [&] { return Weights("pinn::weights", outputs, inputs + 1); };
     const auto parts = [](int features) { return Parts("pinn::layer", 4, features, points); };
-    layers.push_back({weights(), weights(), parts(inputs + 1), parts(outputs), parts(outputs)});
+    layers.push_back({weights(), weights(), parts(inputs + 1), parts(outputs)});
+    parameters_.emplace_back(layers.back().weight, layers.back().gradient);
     Kokkos::deep_copy(Kokkos::subview(layers.back().input, +value, inputs, Kokkos::ALL), 1);
     const auto weight = Kokkos::create_mirror_view(layers.back().weight);
     std::normal_distribution<float> normal(0, 1 / std::sqrt(static_cast<float>(inputs)));
@@ -64,47 +65,27 @@ void Network::activate(const Parts& z, const Parts& h) {
   const auto t = part(h, value);
   const auto t1 = 1 - map(Square{}, t);
   const auto steepness = map(Square{}, part(z, slope_x)) + map(Square{}, part(z, slope_y));
-  engine_.assign(t, map(Tanh{}, part(z, value)));
-  engine_.assign(slopes(h), t1 * slopes(z));
-  engine_.assign(part(h, laplacian), t1 * (part(z, laplacian) - 2 * t * steepness));
-}
-
-// Turns the gradient at `activate`'s result into the gradient at its argument.
-void Network::deactivate(const Parts& z, const Parts& h, const Parts& d) {
-  const auto t = part(h, value), dl = part(d, laplacian), zx = part(z, slope_x),
-             zy = part(z, slope_y);
-  const auto t1 = 1 - map(Square{}, t);
-  const auto through = part(d, slope_x) * zx + part(d, slope_y) * zy + dl * part(z, laplacian);
-  const auto curved = (4 - 6 * t1) * dl * (map(Square{}, zx) + map(Square{}, zy));
-  engine_.assign(part(d, value), t1 * (part(d, value) - 2 * t * through + curved));
-  engine_.assign(slopes(d), t1 * (slopes(d) - 4 * t * dl * slopes(z)));
-  engine_.assign(dl, t1 * dl);
+  tape_.assign(t, map(Tanh{}, part(z, value)));
+  tape_.assign(slopes(h), t1 * slopes(z));
+  tape_.assign(part(h, laplacian), t1 * (part(z, laplacian) - 2 * t * steepness));
 }
 
 void Network::forward(int batch) {
   draw_points(layers[0].input, exact_, batch);
   for (std::size_t i = 0; i < layers.size(); ++i) {
-    engine_.assign(tensor<"cop">(layers[i].sum),
-                   sum<"i">(tensor<"oi">(layers[i].weight) * tensor<"cip">(layers[i].input)));
+    tape_.assign(tensor<"cop">(layers[i].sum),
+                 sum<"i">(tensor<"oi">(layers[i].weight) * tensor<"cip">(layers[i].input)));
     if (i + 1 < layers.size()) activate(layers[i].sum, layers[i + 1].input);
   }
 }
 
 void Network::backward(int batch) {
   forward(batch);
-  const Parts &u = layers.back().sum, &du = layers.back().delta;
-  engine_.assign(part(du, value, 1), tensor<"p">(edge_) * part(u, value, 1));
-  engine_.assign(part(du, laplacian, 1),
-                 (part(u, laplacian, 1) + 5 * pi * pi * part(exact_, value, 1)) / points);
-  for (std::size_t i = layers.size(); i-- > 0;) {
-    const auto delta = tensor<"cop">(layers[i].delta);
-    engine_.assign(tensor<"oi">(layers[i].gradient),
-                   sum<"cp">(delta * tensor<"cip">(layers[i].input)));
-    if (i == 0) break;
-    const auto matrix = Kokkos::subview(layers[i].weight, Kokkos::ALL, std::pair(0, width));
-    engine_.assign(tensor<"cip">(layers[i - 1].delta), sum<"o">(tensor<"oi">(matrix) * delta));
-    deactivate(layers[i - 1].sum, layers[i].input, layers[i - 1].delta);
-  }
+  const Parts& u = layers.back().sum;
+  const auto residual = part(u, laplacian, 1) + 5 * pi * pi * constant(part(exact_, value, 1));
+  const auto at_edge = constant(tensor<"p">(edge_)) * map(Square{}, part(u, value, 1));
+  tape_.assign(tensor<"">(loss_), sum<"op">(at_edge + map(Square{}, residual) / points) / 2);
+  tape_.gradient(loss_, parameters_);
 }
 
 double Network::relative_error() {
@@ -113,6 +94,7 @@ double Network::relative_error() {
              exact = part(exact_, value, 1, on_edge);
   for (int batch = -1; batch >= -32; --batch) {
     forward(batch);
+    tape_.clear();
     engine_.assign(tensor<"">(missed), tensor<"">(missed) + sum<"op">(map(Square{}, u - exact)));
     engine_.assign(tensor<"">(size), tensor<"">(size) + sum<"op">(map(Square{}, exact)));
   }

@@ -1,5 +1,5 @@
-// A tanh network that carries its own derivatives. Each number has four parts: its value, its
-// slopes in x and in y, and its Laplacian. A linear layer acts alike on all four.
+// A tanh network in which each number has four parts: its value, its slopes in x and in y, and its
+// Laplacian. A linear layer acts alike on all four. A tape gives the gradients by the weights.
 #pragma once
 
 #include <vector>
@@ -12,7 +12,7 @@ using Parts = Kokkos::View<float***, Kokkos::LayoutRight>;  // by part, feature 
 struct Layer {
   Weights weight, gradient;  // the last column is the bias
   Parts input;               // its last feature is the constant 1, whose derivatives are 0
-  Parts sum, delta;          // before the activation, and the loss's gradient there
+  Parts sum;                 // before the activation
 };
 
 class Network {
@@ -29,9 +29,11 @@ class Network {
  private:
   void forward(int batch);
   void activate(const Parts& z, const Parts& h);
-  void deactivate(const Parts& z, const Parts& h, const Parts& d);
 
   kmuon::Engine<> engine_;
+  kmuon::Tape<kmuon::Engine<>> tape_{engine_};
+  std::vector<kmuon::GradientBy> parameters_;
+  Kokkos::View<float> loss_{"pinn::loss"};
   Parts exact_;
   Kokkos::View<float*> edge_;  // each point's weight in the boundary's loss
 };

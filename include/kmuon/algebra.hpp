@@ -1,4 +1,5 @@
-// Matrices, named tensors, expressions and engines, without MPI or the optimizer.
+// Matrices, named tensors, expressions, engines and tapes, without MPI or the optimizer.
 #pragma once
 
 #include <kmuon/kernels/engine.hpp>
+#include <kmuon/tape/tape.hpp>

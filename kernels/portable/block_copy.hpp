@@ -16,4 +16,14 @@ struct StridedBytes {
 /// `size` is that of an element: 2, 4, 8 or 16 bytes.
 void copy_block(Index size, StridedBytes from, StridedBytes to, Index width, Index height);
 
+struct BlockIndices {
+  StridedBytes values;
+  Index size;    // of one: 4 or 8 bytes
+  Index stride;  // of the axis that they point into
+};
+
+/// The same into a dense block, with each element moved on by its index. −1 gives zeros.
+void gather_block(Index size, StridedBytes from, const BlockIndices& indices, std::byte* to,
+                  Index width, Index height);
+
 }  // namespace kmuon::detail

@@ -1,36 +1,9 @@
-// Element kernels on a CPU. Only the innermost loop, over dense arrays, is compiled with a formula.
-// Everything around it is in the library, which copies other operands to small dense blocks.
+// Maps and reductions on a CPU. They copy operands that are not dense to small dense blocks.
 #pragma once
 
-#include <kmuon/algebra/tensor_expression.hpp>
+#include <kmuon/kernels/portable/kernel_loops.hpp>
 
 namespace kmuon::detail {
-
-struct DenseLoop {
-  template <class Kernel>
-  explicit DenseLoop(const Kernel& element)
-      : kernel(&element),
-        run(run_with<Kernel>),
-        only_copies(std::is_same_v<Kernel, CopyKernel<Real<typename Kernel::value_type>>>) {}
-
-  const void* kernel;
-  void (*run)(const void* kernel, std::byte* const* arrays, Index count);
-  bool only_copies;
-
- private:
-  // All is copied to locals, or each store might change it.
-  template <class Kernel>
-  static void run_with(const void* erased, std::byte* const* arrays, Index count) {
-    with_widest_loops([=] {
-      const Kernel element = *static_cast<const Kernel*>(erased);
-      const Index end = count;
-      std::byte* data[Kernel::tensors];
-      for (int t = 0; t < Kernel::tensors; ++t) data[t] = arrays[t];
-      KMUON_INDEPENDENT
-      for (Index i = 0; i < end; ++i) element.write(data, i);
-    });
-  }
-};
 
 /// A rectangle of each operand. Strides are in bytes.
 struct Rectangles {
@@ -39,6 +12,8 @@ struct Rectangles {
   Index down[max_tensors];
   Index width = 1;
   Index height = 1;
+  Index planes = 1;  // a reduction takes several small rectangles at once
+  const Index* back = nullptr;
 
   /// At the operands' starts, with the strides of the fastest axis of each of two loops.
   Rectangles(const Operands& operands, const Index* across_strides, const Index* down_strides);
@@ -81,7 +56,7 @@ class BlockReduction {
 
  private:
   template <Reducer Op, class Value>
-  void reduce(Index first_output, Index count, Index part) const;
+  void reduce(Index first_output, Index count, Index planes, Index part) const;
 
   DenseLoop loop_;
   ScalarType values_;
@@ -89,6 +64,9 @@ class BlockReduction {
   const ReductionPass& pass_;
   Index block_outputs_, terms_;  // of a block, along the fastest kept and the fastest reduced axis
   Index outputs_;                // of a run, whose totals are kept together
+  Index planes_ = 1;             // of a run, along the second kept axis
+  bool in_place_;                // it reads short rows where they lie
+  bool is_triples_;
   Index runs_;
   Index runs_per_task_;
 };

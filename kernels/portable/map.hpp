@@ -44,14 +44,14 @@ struct MapInThreads {
   KOKKOS_FUNCTION void operator()(const Team& team, Index task) const {
     const Index first = task * per_task;
     team.for_each(lesser(Index{per_task}, loops.size() - first),
-                  [&](Index i) { kernel.write(start.at(loops, first + i).to, 0); });
+                  [&](Index i) { kernel.write(start.at(loops, first + i).to, Here{}); });
   }
 };
 
 KMUON_ANY_EXECUTOR_TEMPLATE(class Executor, class Kernel)
 void map_tensors(const Executor& executor, const Kernel& kernel, const Operands& operands) {
   if constexpr (RunsBlocks<Executor>) {
-    run_blocks(executor, BlockMap(DenseLoop(kernel), operands, executor.workers()));
+    run_blocks(executor, BlockMap(DenseLoop::of(kernel), operands, executor.workers()));
   } else {
     const MapInThreads<Kernel> task{
         kernel, {operands.at[0].by_stride(), operands}, Pointers<Kernel::tensors>(operands)};

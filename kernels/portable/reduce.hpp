@@ -27,8 +27,8 @@ struct ReduceInThreads {
       const auto corner = start.at(pass.kept, pass.along ? i / pass.parts : i % outputs);
       Total total = neutral_element<Op, Total>();
       for (Index term = part; term < terms; term += pass.parts)
-        total = combined<Op>(total,
-                             converted<Total>(kernel.value(corner.at(pass.reduced, term).to, 0)));
+        total = combined<Op>(
+            total, converted<Total>(kernel.value(corner.at(pass.reduced, term).to, Here{})));
       store_total(corner.to[0] + part * pass.part_stride, written, total);
     });
   }
@@ -39,40 +39,10 @@ struct ReductionPlan {
   ReductionPlan(const Operands& operands, AxisSet kept_axes, AxisSet reduced_axes,
                 Processor processor);
 
-  /// For the partial results of all passes.
-  [[nodiscard]] Index scratch_bytes(ScalarType totals) const;
-
   AxisList kept, reduced;
   bool along;
   Index outputs;
   Index parts;
 };
-
-/// Operand 0 has the kept axes.
-template <Reducer Op, class Executor, class Kernel>
-void reduce_tensors(const Executor& executor, const Kernel& kernel, Operands operands,
-                    const ReductionPlan& plan, std::byte* scratch) {
-  using Value = typename Kernel::value_type;
-  using Total = Arithmetic<Value, double>;
-  const Labeled result = operands.at[0];
-  Labeled partial = operands.packed(scratch, scalar_type<Total>(), plan.kept);
-  if (plan.parts > 1) operands.at[0] = partial;
-  const Index part_bytes = plan.outputs * Index{sizeof(Total)};
-  const ReductionPass pass{
-      Op, {plan.kept, operands}, {plan.reduced, operands}, plan.along, plan.parts, part_bytes};
-  if constexpr (RunsBlocks<Executor>) {
-    run_blocks(executor, BlockReduction(DenseLoop(kernel), scalar_type<Value>(), operands, pass));
-  } else {
-    executor.for_each(ceil_div(plan.outputs * plan.parts, gpu_team_size),
-                      ReduceInThreads<Op, Kernel>{kernel, pass, Pointers<Kernel::tensors>(operands),
-                                                  operands.at[0].type});
-  }
-  if (plan.parts == 1) return;
-  partial.axes[partial.rank++] = {'@', plan.parts, plan.outputs};
-  const Operands rest(result, &partial, 1);
-  reduce_tensors<Op>(executor, CopyKernel<Total>{}, rest,
-                     {rest, ~set_of('@'), set_of('@'), Executor::processor},
-                     scratch + plan.parts * part_bytes);
-}
 
 }  // namespace kmuon::detail

@@ -99,7 +99,19 @@ void check(const CholeskyInversion<T>& task) {
   require_same_or_apart(inverse.tensor(), of.tensor());
 }
 
+template <class T>
+void check(const CholeskySolution<T>& task) {
+  const auto& [result, of, right_side, solves] = task;
+  require_extents("the matrix", of, result.batch, result.rows, result.rows);
+  if (solves) {
+    require_extents("the right-hand side", right_side, result.batch, result.rows, result.cols);
+  } else {
+    require_extents("the factor", result, result.batch, of.rows, of.rows);
+  }
+}
+
 #define KMUON_FACTORIZATION_CHECKS(T)                \
+  template void check(const CholeskySolution<T>&);   \
   template void check(const Orthonormalization<T>&); \
   template void check(const RowSort<T>&);            \
   template void check(const Diagonalization<T>&);    \
@@ -118,3 +130,10 @@ KMUON_CHECKS(Kokkos::complex<float>)
 KMUON_CHECKS(Kokkos::complex<double>)
 
 }  // namespace kmuon::detail
+
+kmuon::NotPositiveDefinite::NotPositiveDefinite(Index which, Index first_row)
+    : InvalidArgument(detail::concat("matrix ", which,
+                                     " is not positive definite: the pivot of its row ", first_row,
+                                     " is not a positive, finite number")),
+      matrix(which),
+      row(first_row) {}

@@ -1,6 +1,7 @@
 #include <kmuon/algebra/labeled.hpp>
 
 #include <algorithm>
+#include <bit>
 
 #include <kmuon/algebra/checks.hpp>
 
@@ -16,6 +17,20 @@ bool is_the_same(const Labeled& result, const Labeled& input) {
 }
 
 }  // namespace
+
+AxisSet Labeled::names() const {
+  AxisSet all = 0;
+  for (const Axis& axis : std::span(axes, rank)) all |= set_of(axis.name);
+  return all;
+}
+
+Labeled Labeled::part(char name, Index first, Index count) const {
+  Labeled some = *this;
+  Axis& axis = *std::ranges::find(some.axes, name, &Axis::name);
+  axis.extent = count;
+  some.data = static_cast<std::byte*>(data) + first * axis.stride * size_of(type);
+  return some;
+}
 
 Labeled Labeled::along(AxisSet some) const {
   Labeled part = *this;
@@ -35,20 +50,72 @@ Tensor Labeled::tensor() const {
   return plain;
 }
 
-int Operands::reduced() const {
-  return static_cast<int>(std::ranges::find_if(at, &Labeled::is_reduced) - at);
+bool is_gathered(std::span<const Labeled> tensors, std::size_t t) {
+  return t + 1 < tensors.size() && tensors[t + 1].indexes != 0;
 }
 
-Labeled Operands::packed(void* data, ScalarType type, const AxisList& list) const {
-  Labeled dense{data, type};
+AxisSet axes_of(std::span<const Labeled> tensors) {
+  AxisSet all = 0;
+  for (std::size_t t = 0; t < tensors.size(); ++t)
+    all |= tensors[t].names() & ~(is_gathered(tensors, t) ? set_of(indexed_axis) : 0);
+  return all;
+}
+
+void require_few_axes(AxisSet axes) {
+  require(count_of(axes) <= max_axes, "this needs a tensor or a sum of ", count_of(axes),
+          " axes; expected at most ", max_axes, ", so assign a part of it first");
+}
+
+AxisList axes_by_stride(std::span<const Labeled> tensors, AxisSet among) {
+  require_few_axes(among);
+  // Indices come last, so that what is gathered stays in its rows.
+  const auto claim = [&among](const Labeled& tensor) {
+    return std::tuple((tensor.names() & among) != 0, tensor.indexes == 0, tensor.size());
+  };
+  AxisList list;
+  for (std::size_t turn = 0; turn < tensors.size() && among != 0; ++turn) {
+    const Labeled& largest = *std::ranges::max_element(tensors, {}, claim);
+    list = list.then(largest.by_stride(among));
+    among &= ~largest.names();
+  }
+  return list;
+}
+
+void Extents::add(std::span<const Labeled> tensors) {
+  for (std::size_t t = 0; t < tensors.size(); ++t) {
+    for (const Labeled::Axis& axis : std::span(tensors[t].axes, tensors[t].rank)) {
+      if (axis.name != indexed_axis || !is_gathered(tensors, t)) (*this)[axis.name] = axis.extent;
+    }
+  }
+}
+
+double Extents::size(AxisSet axes) const {
+  double product = 1;
+  for (; axes != 0; axes &= axes - 1) product *= static_cast<double>(of_[std::countr_zero(axes)]);
+  return product;
+}
+
+Labeled Extents::packed(ScalarType type, const AxisList& list) const {
+  Labeled dense{nullptr, type};
   for (const char name : std::span(list.names, list.size)) {
-    dense.axes[dense.rank] = {name, extent(name), dense.size()};
+    dense.axes[dense.rank] = {name, of_[name - '@'], dense.size()};
     ++dense.rank;
   }
   return dense;
 }
 
+int Operands::reduced() const {
+  return static_cast<int>(std::ranges::find_if(at, &Labeled::is_reduced) - at);
+}
+
+Labeled Operands::packed(void* data, ScalarType type, const AxisList& list) const {
+  Labeled dense = Extents(std::span(at, count)).packed(type, list);
+  dense.data = data;
+  return dense;
+}
+
 void require_same_extents(const Operands& operands, AxisSet among) {
+  among &= ~set_of(indexed_axis);
   for (const Labeled& tensor : std::span(operands.at, operands.count)) {
     require(tensor['@'].extent < 0, "a matrix has no letter for ", tensor['@'].extent,
             " rows or columns; only a side of 1 needs none");

@@ -3,7 +3,7 @@
 
 #include <nanobind/ndarray.h>
 
-#include "turn.hpp"
+#include "kokkos_lock.hpp"
 
 namespace kmuon::python {
 
@@ -92,7 +92,7 @@ inline nb::object as_torch_bytes(std::span<std::byte> bytes) {
                            : nb::device::cuda::value;
   return nb::ndarray<nb::pytorch, std::uint8_t>(
              bytes.data(), {bytes.size()}, {}, {}, nb::dtype<std::uint8_t>(),
-             on_gpu ? gpu_type : nb::device::cpu::value, on_gpu ? Turn::gpu() : 0)
+             on_gpu ? gpu_type : nb::device::cpu::value, on_gpu ? KokkosLock::gpu() : 0)
       .cast(nb::rv_policy::reference);
 }
 

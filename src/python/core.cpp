@@ -78,12 +78,12 @@ void bind(nb::module_& core) {
       [](const Array& input, const Array& output, const Form& form, const std::string& options,
          const Context& context, const nb::object& allocate) {
         const MemoryOptions memory{allocator_over(allocate)};
-        const Turn turn(context);
+        const KokkosLock lock(context);
         require(
             input.device_type() == output.device_type() && input.device_id() == output.device_id(),
             "the output is on another device");
         return detail::json_of(
-                   detail::orthogonalize_on(turn.device(), tensor_of(input), written(output),
+                   detail::orthogonalize_on(lock.device(), tensor_of(input), written(output),
                                             detail::settings_from<NewtonSchulz>(options),
                                             form_of(form), memory))
             .dump();
@@ -94,8 +94,8 @@ void bind(nb::module_& core) {
       [](const Array& input, const Array& output, int p, const std::string& options,
          const Context& context, const nb::object& allocate) {
         const Allocator allocator = allocator_over(allocate);
-        const Turn turn(context);
-        const auto device = turn.device();
+        const KokkosLock lock(context);
+        const auto device = lock.device();
         const auto run = [&](const auto& exec) {
           const detail::Lending lending(exec, allocator);
           return inverse_root(exec, detail::ref_for(exec, tensor_of(input)),
@@ -125,8 +125,8 @@ void bind(nb::module_& core) {
     detail::matricize(detail::contiguous(nullptr, {}, shape, {}), form_of(form));
     return detail::doubt_about_fold(shape, form_of(form));
   });
-  core.def("before_fork", Turn::before_fork);
-  core.def("after_fork", Turn::after_fork);
+  core.def("before_fork", KokkosLock::before_fork);
+  core.def("after_fork", KokkosLock::after_fork);
   core.def("setting_names", [] {
     std::vector<std::string_view> names = detail::setting_names<Muon>();
     std::ranges::copy(detail::setting_names<AdamW>(), std::back_inserter(names));

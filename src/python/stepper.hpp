@@ -33,8 +33,8 @@ class Stepper {
       : context_(std::move(context)) {
     const Communicator comm = communicator_over(transport);
     const MemoryOptions memory{allocator_over(allocate), workspace_cap};
-    const Turn turn(context_);
-    core_.emplace(turn.device(), comm, memory);
+    const KokkosLock lock(context_);
+    core_.emplace(lock.device(), comm, memory);
   }
   Stepper(const Stepper&) = delete;
   Stepper& operator=(const Stepper&) = delete;
@@ -50,7 +50,7 @@ class Stepper {
   /// Collective, with a transport. Its parameters are then sharded over that one's ranks.
   void add_group(const std::string& role, const nb::object& transport) {
     const Communicator within = communicator_over(transport);
-    const Turn turn(context_);
+    const KokkosLock lock(context_);
     groups_.push_back(within.size() > 1 ? core_->add_group(role, within) : core_->add_group(role));
   }
 
@@ -78,7 +78,7 @@ class Stepper {
 
   void add(int group, const std::string& name, const Array& weight, const Sharding& sharding,
            const Form& form, const std::map<std::string, Array>& state, Index clock) {
-    const Turn turn(context_);
+    const KokkosLock lock(context_);
     core_->visit([&]<class Exec>(Optimizer<Exec>& optimizer, const Exec& exec) {
       std::map<std::string, detail::Borrowed> lent;
       for (const auto& [key, buffer] : state)
@@ -140,7 +140,7 @@ class Stepper {
 
   /// Returns whether `report` would wait for a GPU.
   bool queue_step(std::optional<double> clip) {
-    const Turn turn(context_);
+    const KokkosLock lock(context_);
     return core_->visit([&](auto& optimizer, const auto&) {
       optimizer.clip(clip);
       optimizer.queue_step();
@@ -150,7 +150,7 @@ class Stepper {
 
   /// Whether the last step was skipped, why the last skipped one was, and the gradients' norm.
   std::tuple<bool, std::string, double> report() {
-    const Turn turn(context_);
+    const KokkosLock lock(context_);
     return core_->visit([&](auto& optimizer, const auto&) {
       const StepReport last = optimizer.report();
       const std::string reason =

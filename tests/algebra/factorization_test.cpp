@@ -1,5 +1,6 @@
 // Orthonormal rows and eigenpairs, against their definitions and LAPACK's SVD.
 #include "kernels/subjects.hpp"
+#include "support/named.hpp"
 
 namespace kmuon::test {
 namespace {
@@ -205,6 +206,50 @@ TEST_CASE("factorizations refuse shapes that do not fit") {
   CHECK_REFUSED("eigenvectors is 4 x 3", diagonalize(values, tall, s));
   CHECK_REFUSED("eigenvalues overlap",
                 diagonalize(Kokkos::subview(s, Kokkos::ALL, std::pair(0, 1)), s, s));
+}
+
+TEST_CASE("Cholesky's factor and its solves are right, for any side and for batches") {
+  for (const Index n : {0, 1, 3, 32, 33, 100}) {
+    const Dense w = noise(n, 2 * n, 1), a = w * transpose(w), b = noise(n, n == 3 ? 130 : 5, 2);
+    on_every_engine<Precision::fp32>([&](const auto& engine) {
+      const auto l = view_of<double>(a), s = view_of<double>(a), x = view_of<double>(b);
+      engine.assign(general(l), cholesky(symmetric(l)));
+      engine.assign(general(x), solve(symmetric(s), general(x)));
+      const Dense factor = dense(l);
+      CHECK(norm(factor * transpose(factor) - a) <= 1e-15 * norm(a));
+      CHECK(factor == tabulate(n, n, [&](Index i, Index j) {
+              return j > i ? 0 : j == i ? std::abs(factor(i, i)) : factor(i, j);
+            }));
+      CHECK(norm(a * dense(x) - b) <= 1e-14 * norm(b));
+    });
+  }
+  const Engine<Exec> engine;
+  const auto s =
+      fill(Kokkos::View<float***, Right>("s", 2, 2, 2), {4, 2, {4, 2, 2, 2, 1, 0, 0, 4}});
+  const Kokkos::View<float***, Right> x("x", 2, 2, 1);
+  engine.assign(general(x), solve(symmetric(s), general(view_of(Dense{2, 1, {2, 4}}))));
+  CHECK(dense(x).values == std::vector{-1.0, 3.0, 2.0, 1.0});
+  engine.assign(general(x), solve(symmetric(s)[1], general(x)));
+  CHECK(dense(x).values == std::vector{-1.0, 0.75, 2.0, 0.25});
+}
+
+TEST_CASE("a matrix that is not positive definite is named, and nothing is written") {
+  const Engine<Exec> engine;
+  for (const double bad : {-1.0, 0.0, HUGE_VAL, double{NAN}}) {
+    const Dense all = tabulate(150, 50, [=](Index i, Index j) {
+      return i % 50 != j ? 0 : i == 90 || i == 101 ? bad : 1;
+    });
+    const auto s = fill(Kokkos::View<float***, Right>("s", 3, 50, 50), all),
+               x = fill(Kokkos::View<float***, Right>("x", 3, 50, 50), filled(150, 50, 7));
+    CHECK_REFUSED("matrix 1 is not positive definite: the pivot of its row 40",
+                  engine.assign(general(x), cholesky(symmetric(s))));
+    CHECK_THROWS_AS(engine.assign(general(x), solve(symmetric(s), general(x))),
+                    NotPositiveDefinite);
+    CHECK(dense(x).values == filled(150, 50, 7).values);
+  }
+  const auto s = view_of(noise(3, 3, 1)), b = view_of(noise(4, 2, 1));
+  CHECK_REFUSED("the matrix is 3 x 3; expected 4 x 4",
+                engine.assign(general(b), solve(symmetric(s), general(b))));
 }
 
 }  // namespace

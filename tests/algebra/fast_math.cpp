@@ -9,8 +9,10 @@ double worst_error() {
   double worst = 0;
   for (int i = 1; i < 1000; ++i) {
     const R x = static_cast<R>(i) / 100;
-    for (const double error : {Exp{}(-x) / std::exp(-double{x}) - 1, Log{}(x)-std::log(double{x}),
-                               Tanh{}(x)-std::tanh(double{x})})
+    for (const double error :
+         {Exp{}(-x) / std::exp(-double{x}) - 1, Log{}(x)-std::log(double{x}),
+          Tanh{}(x)-std::tanh(double{x}), Sin{}(x)-std::sin(double{x}),
+          Cos{}(x)-std::cos(double{x}), Softplus{}(-x) - std::log1p(std::exp(-double{x}))})
       worst = std::fmax(worst, std::fabs(error));
   }
   return worst;

@@ -71,8 +71,30 @@ void misuse(Engine<>& engine, Kokkos::View<float**> view, Kokkos::View<float*> v
   engine.assign(x, Kokkos::complex<float>(0, 1) * x);
   // says: complex numbers have no max or min
   engine.assign(v, map(Abs{}, max<"j">(Kokkos::complex<float>(0, 1) * x)));
-  // says: the factors' scalar type is not the one that this precision stores
-  engine.assign(x, sum<"k">(tensor<"ik">(view) * tensor<"kj">(Kokkos::View<double**>())));
+  const auto indices = tensor<"p">(Kokkos::View<int*>());
+  // says: indices have 32 or 64 bits
+  tensor<"p">(Kokkos::View<short*>());
+  // says: indices are a named tensor of integers
+  gather<"i">(x, v);
+  // says: gather takes a tensor
+  gather<"i">(x + 1, indices);
+  // says: gather names an axis that its tensor does not have
+  gather<"k">(x, indices);
+  // says: gather and scatter_sum name one axis
+  gather<"ij">(x, indices);
+  // says: scatter_sum names an axis that its terms already have
+  scatter_sum<"i">(x, indices);
+  // says: solve() takes a symmetric matrix
+  solve(g, g);
+  const Tape tape(engine);
+  // says: a Tape takes named tensors
+  tape.assign(g, g * g);
+  // says: to be differentiated, a functor must be a template over its number type
+  tape.assign(x, map([](float a) { return a; }, x));
+  // says: constant() takes a tensor
+  constant(x + 1);
+  // says: gradient() takes tensors or views
+  tape.gradient(sum<"ij">(x), {{x, x}});
   // says: assign() takes a matrix or a named tensor, and an expression of its kind
   engine.assign(view, identity());
   // says: assign() takes a matrix or a named tensor, and an expression of its kind
@@ -92,6 +114,8 @@ void in_a_team(const TeamEngine<Kokkos::TeamPolicy<>::member_type>& team,
   team.assign(Eigenpairs(g, g), eigenpairs(symmetric(view)));
   // says: a TeamEngine has no scratch for a sum, max or min over named axes
   team.assign(axes::tensor<"i">(vector), axes::sum<"j">(axes::tensor<"ij">(view)));
+  // says: a TeamEngine cannot report a failure of cholesky() or solve()
+  team.assign(g, cholesky(symmetric(view)));
   // says: a TeamEngine has no value()
   std::ignore = team.value(trace(g));
   // says: a TeamEngine has no scratch()

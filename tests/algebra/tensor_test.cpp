@@ -10,6 +10,15 @@ struct Leaky {
   KOKKOS_FUNCTION float operator()(float x, float y) const { return x > y ? x : slope * y; }
 };
 
+/// Takes a huge argument for 0, if the function of it is within ±1.
+template <class Function>
+struct Bounded {
+  template <class R>
+  KOKKOS_FUNCTION R operator()(R x) const {
+    return Function{}(std::fabs(x) > 1e29 && std::fabs(Function{}(x)) <= 1 ? 0 : x);
+  }
+};
+
 struct SquareInTeams {
   Matrix<float, Structure::general> x;
 
@@ -25,8 +34,6 @@ namespace {
 using namespace axes;
 
 TEST_SUITE_BEGIN("algebra");
-
-#define NAMED(letters, sample) tensor<letters>(sample.template view<sizeof(letters) - 1>())
 
 TEST_CASE("maps meet by name, broadcast, and mix types and numbers") {
   for_extents(
@@ -114,7 +121,6 @@ void check_contraction(double tolerance) {
     };
     const auto result = NAMED("jmhnib", c);
     const auto contracted = sum<"kl">(-NAMED("kihlbj", a) * NAMED("mbklnh", b) / 2);
-    static_assert(decltype(contracted.reduction)::is_contraction);
     check_engines<P>(
         c, tolerance, [&](const auto& engine) { engine.assign(result, contracted); },
         [&](At at) { return product(at) / -2.0; });
@@ -135,6 +141,82 @@ TEST_CASE("so it does in the other precisions") {
   check_contraction<Precision::fp64>(1e-14);
   check_contraction<Precision::bf16>(1e-2);
   check_contraction<Precision::int16>(5e-4);
+}
+
+TEST_CASE("any sum of products contracts, with formulas, mixed types and overlaps") {
+  const ByLetter larger{{'p', 70}, {'i', 9}, {'j', 17}, {'k', 24}};
+  for_extents("pijk", {larger}, [](std::mt19937& random, At n) {
+    const Scattered<float> u(random, "pi", n), h(random, "pi", n), c(random, "ijk", n),
+        z(random, "pk", n), w(random, "ik", n);
+    const Scattered<BFloat16> v(random, "pj", n);
+    const Scattered<double> m(random, "k", n);
+    const auto U = NAMED("pi", u), H = NAMED("pi", h);
+    const auto Z = NAMED("pk", z);
+    check_engines(
+        z, 4e-6,
+        [&](const auto& engine) {
+          engine.assign(
+              Z, sum<"ij">(U * (1 - H * H) * NAMED("pj", v) * NAMED("ijk", c) / (2 + Z * Z)));
+        },
+        [&](At at) {
+          return sum_over("ij", n, at, [&](At i) {
+            return u(i) * (1.0 - h(i) * h(i)) * v(i) * c(i) / (2.0 + z(i) * z(i));
+          });
+        });
+    z.restore();
+    check_engines(
+        u, 2e-6,
+        [&](const auto& engine) {
+          engine.assign(U, sum<"k">(2 * (Z * NAMED("ik", w) - U * NAMED("k", m) - 1)));
+        },
+        [&](At at) {
+          return sum_over("k", n, at,
+                          [&](At i) { return 2.0 * (z(i) * w(i) - u(i) * m(i) - 1.0); });
+        });
+  });
+}
+
+TEST_CASE("such a sum takes matrix products, in the order that the extents favour") {
+  Engine<Exec> engine;
+  const Dense a = noise(300, 2, 1), b = noise(2, 300, 2);
+  const auto tall = view_of(a), wide = view_of(b), result = view_of(a);
+  Kokkos::fence();
+  detail::Rehearsal rehearsal;
+  detail::Arena counting(rehearsal);
+  const auto product =
+      sum<"jk">(tensor<"ij">(tall) * tensor<"jk">(wide) * map(Abs{}, tensor<"kl">(tall)));
+  detail::make_engine<float>(engine.executor, EngineKind::portable, Precision::fp32, counting)
+      .assign(tensor<"il">(result), product);
+  CHECK(rehearsal.bytes > 300 * 2 * 4);  // the formula is stored,
+  CHECK(rehearsal.bytes < 300 * 300);    // but no product of the first two
+  const auto square = view_of(filled(3, 3, 2));
+  engine.assign(tensor<"ij">(square), sum<"k">(tensor<"ik">(square) * tensor<"kj">(square)));
+  CHECK(dense(square) == filled(3, 3, 12));
+}
+
+TEST_CASE("a product whose parts would have too many axes is summed whole") {
+  std::mt19937 random(1);
+  ByLetter n;
+  for (const char letter : std::string("abcdefgh")) n[letter] = 2;
+  const Scattered<float> x(random, "abcd", n), y(random, "efg", n), z(random, "ah", n),
+      result(random, "bcefh", n);
+  const Engine<Exec> engine;
+  engine.assign(NAMED("bcefh", result),
+                sum<"adg">(map(Abs{}, NAMED("abcd", x) + NAMED("efg", y)) * NAMED("ah", z)));
+  CHECK(result.error([&](At at) {
+    return sum_over("adg", n, at, [&](At i) { return std::abs(x(i) + y(i)) * z(i); });
+  }) < 1e-6);
+}
+
+TEST_CASE("an engine takes doubles without being told") {
+  const Engine<Exec> engine;
+  const Dense a = noise(20, 30, 1), exact = a * transpose(a);
+  const auto x = view_of<double>(a), y = view_of<double>(0 * exact);
+  engine.assign(symmetric(y), gram(general(x)));
+  CHECK(error(dense(y), exact) < 1e-15);
+  CHECK(std::abs(engine.value(frobenius_norm(general(x))) / norm(a) - 1) < 1e-14);
+  engine.assign(tensor<"ij">(y), sum<"k">(-tensor<"ik">(x) * tensor<"jk">(x)));
+  CHECK(error(dense(y), -1 * exact) < 1e-15);
 }
 
 TEST_CASE("a product is broadcast along the axes that only the result has") {
@@ -188,7 +270,7 @@ TEST_CASE("complex tensors multiply, conjugate, and mix with real ones") {
 
 template <class R>
 void check_functions(double tolerance) {
-  std::vector<double> points{0, 1e-30, 1e-42, 1e-5, 87, 100, 750, 1e30, HUGE_VAL, NAN};
+  std::vector<double> points{0, 1e-30, 1e-42, 1e-5, 87, 100, 750, 355, 999983, 1e30, HUGE_VAL, NAN};
   for (int i = 1; i < 2000; ++i) points.push_back(i / 97.0);
   for (std::size_t i = points.size(); i-- > 0;) points.push_back(-points[i]);
   const auto x = view_of<R>({1, std::ssize(points), points}),
@@ -216,6 +298,11 @@ void check_functions(double tolerance) {
   compare("sigmoid", Sigmoid{}, [](double v) { return 1 / (1 + std::exp(-v)); });
   compare("silu", Silu{}, [](double v) { return v / (1 + std::exp(-v)); });
   compare("relu", Relu{}, [](double v) { return v < 0 ? 0 : v; });
+  compare("softplus", Softplus{},
+          [](double v) { return std::max(v, 0.0) + std::log1p(std::exp(-std::abs(v))); });
+  // Of 1e30, only the range is promised.
+  compare("sin", Bounded<Sin>{}, [](double v) { return std::sin(std::abs(v) > 1e29 ? 0 * v : v); });
+  compare("cos", Bounded<Cos>{}, [](double v) { return std::cos(std::abs(v) > 1e29 ? 0 * v : v); });
   // Far in the tail, the rounding of x² shows.
   compare("gelu", Gelu{}, [](double v) { return v * std::erfc(-v / std::sqrt(2.0)) / 2; }, 200);
 }
@@ -252,7 +339,6 @@ TEST_CASE("extents that disagree are named, and a result may not alias") {
   CHECK_REFUSED("the axis \"j\" has 3",
                 engine.assign(c, sum<"k">(tensor<"ik">(b) * tensor<"kj">(wide))));
   CHECK_REFUSED("overlaps an operand", engine.assign(c, tensor<"ji">(a)));
-  CHECK_REFUSED("overlaps a factor", engine.assign(c, sum<"k">(tensor<"ik">(a) * tensor<"kj">(b))));
   CHECK(dense(a) == filled(3, 3, 7));
 }
 
@@ -264,6 +350,24 @@ TEST_CASE("sums down long rows and large transposes cross every block and task")
   CHECK(error(dense(sums), filled(1, 75, 1) * a) < 1e-7);
   engine.assign(tensor<"ji">(flipped), tensor<"ij">(x));
   CHECK(dense(flipped) == transpose(a));
+}
+
+TEST_CASE("short sums are right along and across rows, for polynomials and for other formulas") {
+  const Engine<Exec> engine;
+  const Dense a = noise(7000, 15, 1);
+  const auto d = view_of<double>(a), lengths = view_of<double>(Dense{7000, 5}),
+             sums = view_of<double>(Dense{7000, 3});
+  const auto D = tensor<"anx">(Kokkos::View<double***, Right>(d.data(), 7000, 5, 3));
+  const auto check = [&](const auto& squares) {
+    engine.assign(tensor<"an">(lengths), sum<"x">(squares));
+    CHECK(error(dense(lengths), tabulate(7000, 5, [&](Index i, Index n) {
+                  return std::pow(std::hypot(a(i, 3 * n), a(i, 3 * n + 1), a(i, 3 * n + 2)), 2);
+                })) < 1e-15);
+    engine.assign(tensor<"ax">(sums), sum<"n">(squares / tensor<"an">(lengths)));
+    CHECK(error(dense(sums) * filled(3, 1, 1), filled(7000, 1, 5)) < 1e-15);
+  };
+  check(D * D);
+  check(map(Abs{}, D * D));
 }
 
 TEST_CASE("several transposed operands, of any size of element, share a map") {

@@ -7,11 +7,12 @@ import unittest
 
 ROOT = pathlib.Path(__file__).parents[2]
 LAYERS = (
-    "core exec algebra kernels functions batch plans partition comm distributed io optim".split()
-)
+    "core exec algebra kernels functions batch plans partition comm distributed io optim tape"
+).split()
 FOR_HIGHER_LAYERS = {
     *("arena.hpp", "backends.hpp", "catalog.hpp", "engine.hpp", "hardware.hpp", "gpu/nccl.hpp"),
     *("portable/normalize.hpp", "portable/packing.hpp", "portable/tabulate.hpp"),
+    "tensors/task.hpp",
 }
 LOAD_AND_STORE = {
     *("batch/load_store.hpp", "batch/masters.hpp", "batch/segments.hpp"),
@@ -77,6 +78,10 @@ class Layers(unittest.TestCase):
         self.assertEqual(
             with_kernels, LOAD_AND_STORE | {"functions/in_teams.hpp", "optim/decide.hpp"}
         )
+
+    def test_the_optimizer_includes_no_tape(self):
+        self.assertIn("tape/tape.hpp", included_by("kmuon.hpp"))
+        self.assertNotIn("tape/tape.hpp", included_by("optim/optimizer.hpp"))
 
     def test_only_the_optimizer_needs_mpi(self):
         self.assertIn("comm/mpi.hpp", included_by("kmuon.hpp"))

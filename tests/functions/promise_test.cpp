@@ -165,6 +165,22 @@ TEST_CASE("what the search once found stays mended") {
   }
 }
 
+TEST_CASE("`you` does not overshoot in fp16 on two clusters and a diagonal") {
+  const Structured finding{
+      34,
+      93,
+      {{Term::cluster, 0.13533482727209437, -1, 0.12545052552362759, 0.0083018195608743246,
+        0.51404898216356976, 0.10574306574506133, 6, 413},
+       {Term::cluster, -3.7166307686629514, 1, 0.25299998998380163, 0, 1, 0.13345346396304883, 316,
+        594},
+       {Term::diagonal, -3.1751674426344474, -1, 0.041817234042734561, 0.21831750250037901, 1, 1, 7,
+        158}}};
+  const NewtonSchulz options{.schedule = Schedule::named("you")};
+  const Dense input = finding.matrix();
+  CHECK(score(input, on_gpu(options)(input), {polynomials_of(options.schedule), true}).share() <
+        0.5);
+}
+
 TEST_CASE("fp16 carries what rounding a nearly constant matrix loses") {
   const Dense input = tabulate(40, 100, [](Index i, Index j) {
     return static_cast<float>(1.37 + (i == j ? 5e-4 : 0) + (i < 9 && j < 30 ? 4e-4 : 0));

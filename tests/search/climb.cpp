@@ -22,6 +22,17 @@ double worst_row(const Dense& input, const Dense& result, const Dense& exact,
   return worst;
 }
 
+// Step by step. The eigenvectors of ExactNs mix all rows, which shows in one that is 1e-14 of the
+// rest.
+Dense by_plain_steps(const Dense& input, const Polynomials& steps) {
+  Dense x = (1 / std::max(norm(input), 1e-7)) * input;
+  for (const auto& [a, b, c] : steps) {
+    const Dense r = blas_product(x, transpose(x));
+    x = a * x + blas_product(b * r + c * blas_product(r, r), x);
+  }
+  return x;
+}
+
 }  // namespace
 
 double Score::share() const {
@@ -34,9 +45,12 @@ Score score(const Dense& input, const Dense& result, const Promise& promise, dou
   const double distance = norm(result - exact.result);
   Score found{distance == 0 ? 0 : distance / norm(exact.result)};
   if (!std::isfinite(found.error) || distance == 0) return found;
-  found.row_error =
-      std::max(worst_row(input, result, exact.result, promise),
-               worst_row(transpose(input), transpose(result), transpose(exact.result), promise));
+  const auto worst_beside = [&](const Dense& wanted) {
+    return std::max(worst_row(input, result, wanted, promise),
+                    worst_row(transpose(input), transpose(result), transpose(wanted), promise));
+  };
+  found.row_error = worst_beside(exact.result);
+  if (found.row_error > 1e-3) found.row_error = worst_beside(by_plain_steps(input, promise.steps));
   if (distance / 0.05 > to_beat) found.overshoot = spectral_norm(result) - exact.largest;
   if (found.error / 0.05 >= to_beat && found.error > found.overshoot)
     found.allowed_error = std::max(0.05, error(pytorch_ns(input, promise.steps), exact.result));

@@ -6,6 +6,8 @@
 
 #include "views.hpp"
 
+#define NAMED(letters, sample) axes::tensor<letters>(sample.template view<sizeof(letters) - 1>())
+
 namespace kmuon::test {
 
 using Number = std::complex<double>;

@@ -36,5 +36,7 @@ template <class T>
 void check(const Diagonalization<T>& task);
 template <class T>
 void check(const CholeskyInversion<T>& task);
+template <class T>
+void check(const CholeskySolution<T>& task);
 
 }  // namespace kmuon::detail

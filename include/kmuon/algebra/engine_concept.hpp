@@ -146,6 +146,22 @@ KOKKOS_FUNCTION auto lower(const Eigenpairs<Values, Vectors>& result,
 }
 
 template <class Engine, AnyMatrix Result, class S>
+KOKKOS_FUNCTION auto lower(const Result& result, const CholeskyOf<S>& factor) {
+  check_factorization<Engine, S, Result>();
+  return CholeskySolution<typename Engine::value_type>{operand_in(result),
+                                                       operand_in(factor.of).as_const()};
+}
+
+template <class Engine, AnyMatrix Result, class S, class B>
+KOKKOS_FUNCTION auto lower(const Result& result, const SolutionOf<S, B>& solution) {
+  check_factorization<Engine, S, Result>();
+  check_factorization<Engine, B>();
+  return CholeskySolution<typename Engine::value_type>{
+      operand_in(result), operand_in(solution.of).as_const(),
+      operand_in(solution.right_side).as_const(), true};
+}
+
+template <class Engine, AnyMatrix Result, class S>
 auto lower(const Result& result, const InverseCholesky<S>& factor) {
   check_factorization<Engine, S, Result>();
   return CholeskyInversion<typename Engine::value_type>{

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <kmuon/algebra/expression.hpp>
+#include <kmuon/core/error.hpp>
 
 namespace kmuon {
 
@@ -54,7 +55,48 @@ struct Eigenpairs {
   Vectors vectors;  ///< one in each row
 };
 
+template <AnyMatrix S>
+struct CholeskyOf {
+  S of;
+};
+
+/// The lower triangle L for which S = L·Lᵀ, with zeros above it. It may overwrite S.
+template <AnyMatrix S>
+KOKKOS_FUNCTION CholeskyOf<S> cholesky(const S& s) {
+  static_assert(S::structure == Structure::symmetric,
+                "kmuon: cholesky() takes a symmetric matrix.");
+  return {s};
+}
+
+template <AnyMatrix S, AnyMatrix B>
+struct SolutionOf {
+  S of;
+  B right_side;
+};
+
+/// The X for which S·X = B, by Cholesky's factor. It may overwrite either.
+template <AnyMatrix S, AnyMatrix B>
+KOKKOS_FUNCTION SolutionOf<S, B> solve(const S& s, const B& b) {
+  static_assert(S::structure == Structure::symmetric, "kmuon: solve() takes a symmetric matrix.");
+  return {s, b};
+}
+
+/// What those two throw, before they write their result. They wait for a GPU to learn of it.
+struct NotPositiveDefinite : InvalidArgument {
+  NotPositiveDefinite(Index which, Index first_row);
+
+  Index matrix;  ///< the first such one of the batch
+  Index row;     ///< the first whose pivot is not a positive, finite number
+};
+
 namespace detail {
+
+template <class T>
+struct CholeskySolution {
+  Operand<T> result;
+  Operand<const T> of, right_side{};
+  bool solves = false;  // or else the result is the factor
+};
 
 template <AnyMatrix S>
 struct InverseCholesky {

@@ -103,6 +103,42 @@ struct Elementary {
     return select(x > 0, select(bits(x) == infinity, x, finite), not_positive);
   }
 
+  /// ln(1 + eˣ), by the series of `log`, but without rounding the sum.
+  KOKKOS_FUNCTION static R softplus(R x) {
+    const R e = exp(-std::fabs(x));
+    const bool is_halved = e > R(0.41421356);
+    const R s = (e - select(is_halved, 1, 0)) / (e + select(is_halved, 3, 2));
+    return select(x < 0, 0, x) +
+           (2 * s * atanh_series<1>(s * s) + select(is_halved, ln2_high + ln2_low, 0));
+  }
+
+  /// 1/K! − r²/(K + 2)! + ..., to the precision of R for |r| ≤ π/4.
+  template <int K, std::int64_t Factorial>
+  KOKKOS_FUNCTION static R sin_series(R square) {
+    constexpr R coefficient = 1.0 / Factorial;
+    if constexpr (K >= (wide ? 16 : 9)) {
+      return coefficient;
+    } else {
+      return coefficient - square * sin_series<K + 2, Factorial*(K + 1) * (K + 2)>(square);
+    }
+  }
+
+  /// sin(x + turns·π/2). The first two parts of π/2 have 33 bits, so that up to 2²⁰ of them are
+  /// exact. Beyond that, it is the sine of a number that rounds to about x.
+  KOKKOS_FUNCTION static R sin(R x, int turns) {
+    using Wide = Elementary<double>;
+    const double shifted = x * 0.6366197723675814 + Wide::rounder;
+    const double n = bits_as<double>(Wide::bits(shifted) & Wide::magnitude_mask) - Wide::rounder;
+    const auto rest = static_cast<R>(((x - n * 0x1.921fb544p0) - n * 0x1.0b4611a6p-34) -
+                                     n * 0x1.3198a2e037073p-69);
+    // An infinity gives a NaN.
+    const R r = std::copysign(magnitude(rest, 1), rest) + 0 * x, square = r * r;
+    const auto quadrant = static_cast<Bits>((Wide::bits(shifted) & 3) + turns);
+    const R value = select((quadrant & 1) == 0, r - r * square * sin_series<3, 6>(square),
+                           1 - square * sin_series<2, 2>(square));
+    return select((quadrant & 2) == 0, value, -value);
+  }
+
   /// The normal distribution's. For floats, erfc z = exp(−z²)·t·P(t) with t = 1 / (1 + 0.4z), where
   /// P is a least-squares fit whose relative error is 3e-8.
   KOKKOS_FUNCTION static R cdf(R x) {
@@ -122,64 +158,107 @@ struct Elementary {
   }
 };
 
+/// Has a functor's `of` take real numbers, and a tape's dual numbers too.
+template <class Functor>
+struct RealFunction {
+  template <class... A, class N = std::remove_cvref_t<decltype((std::declval<A>() * ...))>>
+    requires(std::floating_point<N> || N::is_dual)
+  KOKKOS_FUNCTION N operator()(const A&... a) const {
+    if constexpr (std::floating_point<N>) {
+      return Functor::of(static_cast<N>(a)...);
+    } else {
+      return chain_rule(Functor{}, N(a)...);
+    }
+  }
+};
+
 }  // namespace detail
 
 namespace axes {
 
-struct Exp {
-  template <std::floating_point R>
-  KOKKOS_FUNCTION R operator()(R x) const {
+struct Exp : detail::RealFunction<Exp> {
+  template <class R>
+  KOKKOS_FUNCTION static R of(R x) {
     return detail::Elementary<R>::exp(x);
   }
 };
 
-struct Log {
-  template <std::floating_point R>
-  KOKKOS_FUNCTION R operator()(R x) const {
+struct Log : detail::RealFunction<Log> {
+  template <class R>
+  KOKKOS_FUNCTION static R of(R x) {
     return detail::Elementary<R>::log(x);
   }
 };
 
-struct Tanh {
-  template <std::floating_point R>
-  KOKKOS_FUNCTION R operator()(R x) const {
+struct Tanh : detail::RealFunction<Tanh> {
+  template <class R>
+  KOKKOS_FUNCTION static R of(R x) {
     return detail::Elementary<R>::tanh(x);
   }
 };
 
-struct Sigmoid {
-  template <std::floating_point R>
-  KOKKOS_FUNCTION R operator()(R x) const {
+struct Sigmoid : detail::RealFunction<Sigmoid> {
+  template <class R>
+  KOKKOS_FUNCTION static R of(R x) {
     return 1 / (1 + Exp{}(-x));
   }
 };
 
-struct Silu {
-  template <std::floating_point R>
-  KOKKOS_FUNCTION R operator()(R x) const {
+struct Silu : detail::RealFunction<Silu> {
+  template <class R>
+  KOKKOS_FUNCTION static R of(R x) {
     return x / (1 + Exp{}(-x));
   }
 };
 
 /// The exact one, x·Φ(x). For doubles it calls std::erfc.
-struct Gelu {
-  template <std::floating_point R>
-  KOKKOS_FUNCTION R operator()(R x) const {
+struct Gelu : detail::RealFunction<Gelu> {
+  template <class R>
+  KOKKOS_FUNCTION static R of(R x) {
     return x * detail::Elementary<R>::cdf(x);
   }
 };
 
-struct Relu {
-  template <std::floating_point R>
-  KOKKOS_FUNCTION R operator()(R x) const {
+struct Relu : detail::RealFunction<Relu> {
+  template <class R>
+  KOKKOS_FUNCTION static R of(R x) {
     return detail::Elementary<R>::select(x < 0, 0, x);
   }
 };
 
+struct Softplus : detail::RealFunction<Softplus> {
+  template <class R>
+  KOKKOS_FUNCTION static R of(R x) {
+    return detail::Elementary<R>::softplus(x);
+  }
+};
+
+struct Sin : detail::RealFunction<Sin> {
+  template <class R>
+  KOKKOS_FUNCTION static R of(R x) {
+    return detail::Elementary<R>::sin(x, 0);
+  }
+};
+
+struct Cos : detail::RealFunction<Cos> {
+  template <class R>
+  KOKKOS_FUNCTION static R of(R x) {
+    return detail::Elementary<R>::sin(x, 1);
+  }
+};
+
+/// It calls std::pow, and so does not vectorize.
+struct Pow : detail::RealFunction<Pow> {
+  template <class R>
+  KOKKOS_FUNCTION static R of(R base, R exponent) {
+    return std::pow(base, exponent);
+  }
+};
+
 /// It vectorizes under -fno-math-errno.
-struct Sqrt {
-  template <std::floating_point R>
-  KOKKOS_FUNCTION R operator()(R x) const {
+struct Sqrt : detail::RealFunction<Sqrt> {
+  template <class R>
+  KOKKOS_FUNCTION static R of(R x) {
     return std::sqrt(x);
   }
 };
@@ -192,9 +271,9 @@ struct Square {
 };
 
 /// a / b, but 0 / 0 is 0, so that a row of zeros can be divided by its norm.
-struct Divide {
-  template <std::floating_point R>
-  KOKKOS_FUNCTION R operator()(R a, R b) const {
+struct Divide : detail::RealFunction<Divide> {
+  template <class R>
+  KOKKOS_FUNCTION static R of(R a, R b) {
     return a / detail::Elementary<R>::select((a == 0) & (b == 0), 1, b);
   }
 };
@@ -213,11 +292,12 @@ struct ImaginaryPart {
   }
 };
 
-struct Abs {
-  template <std::floating_point R>
-  KOKKOS_FUNCTION R operator()(R x) const {
+struct Abs : detail::RealFunction<Abs> {
+  template <class R>
+  KOKKOS_FUNCTION static R of(R x) {
     return std::fabs(x);
   }
+  using RealFunction::operator();
   template <class R>
   KOKKOS_FUNCTION R operator()(const Kokkos::complex<R>& z) const {
     return std::hypot(z.real(), z.imag());

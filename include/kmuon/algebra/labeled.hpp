@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include <kmuon/core/tensor.hpp>
 
@@ -11,11 +12,22 @@ namespace kmuon::detail {
 inline constexpr int max_axes = 6;
 inline constexpr int max_tensors = 16;  // of one loop, with its result
 
-/// A bit for each letter, and one for '@', which kmuon keeps for itself.
+/// A bit for each letter, and for '@' and '[', which kmuon keeps for itself.
 using AxisSet = std::uint64_t;
 inline constexpr AxisSet all_axes = ~AxisSet{0};
 
 KOKKOS_INLINE_FUNCTION constexpr AxisSet set_of(char name) { return AxisSet{1} << (name - '@'); }
+
+KOKKOS_INLINE_FUNCTION constexpr int count_of(AxisSet set) {
+  int count = 0;
+  for (; set != 0; set &= set - 1) ++count;
+  return count;
+}
+
+/// The name of the axis that indices point into, which no loop of a gather runs along.
+inline constexpr char indexed_axis = '[';
+
+struct Segments;
 
 /// Some names, from the fastest axis to the slowest.
 struct AxisList {
@@ -40,8 +52,12 @@ struct Labeled {
   ScalarType type = ScalarType::fp32;
   bool conjugated = false;
   bool is_reduced = false;  // it stands for the value of a reduction, and has no memory yet
+  /// If it holds indices, the user's letter for the axis that they point into. Of their `type`,
+  /// only the size counts. In a list of tensors, they follow the one that they gather from.
+  char indexes = 0;
   int rank = 0;
   Axis axes[max_axes + 1] = {};
+  const Segments* segments = nullptr;  // of indices that have been sorted
 
   /// An axis that it lacks has the extent -1, and the stride 0.
   KOKKOS_FUNCTION Axis operator[](char name) const {
@@ -77,9 +93,42 @@ struct Labeled {
   [[nodiscard]] bool runs_along(AxisSet some) const {
     return rank > 0 && (set_of(by_stride().names[0]) & some) != 0;
   }
+  [[nodiscard]] KOKKOS_FUNCTION Labeled renamed(char from, char to) const {
+    Labeled other = *this;
+    for (int a = 0; a < rank; ++a) other.axes[a].name = axes[a].name == from ? to : axes[a].name;
+    return other;
+  }
+  [[nodiscard]] AxisSet names() const;
+  /// `count` elements along one axis.
+  [[nodiscard]] Labeled part(char name, Index first, Index count) const;
   /// Without its other axes.
   [[nodiscard]] Labeled along(AxisSet some) const;
   [[nodiscard]] Tensor tensor() const;
+};
+
+/// Whether indices follow the tensor numbered t.
+bool is_gathered(std::span<const Labeled> tensors, std::size_t t);
+/// The axes of a loop over these.
+AxisSet axes_of(std::span<const Labeled> tensors);
+void require_few_axes(AxisSet axes);
+/// The largest tensor orders the axes that it has, and the next largest some of the others.
+AxisList axes_by_stride(std::span<const Labeled> tensors, AxisSet among);
+
+/// The extent of each axis of a loop.
+class Extents {
+ public:
+  Extents() = default;
+  explicit Extents(std::span<const Labeled> tensors) { add(tensors); }
+
+  void add(std::span<const Labeled> tensors);
+  Index& operator[](char name) { return of_[name - '@']; }
+  /// As a double, since a product that is never formed may have any size.
+  [[nodiscard]] double size(AxisSet axes) const;
+  /// A dense tensor without memory.
+  [[nodiscard]] Labeled packed(ScalarType type, const AxisList& list) const;
+
+ private:
+  Index of_[64] = {};
 };
 
 /// The tensors of one loop. The first is its result.
@@ -97,6 +146,7 @@ struct Operands {
     for (int t = 0; t < count && found < 0; ++t) found = at[t][name].extent;
     return found;
   }
+  [[nodiscard]] std::span<const Labeled> inputs() const { return {at + 1, at + count}; }
   /// The number of the one that `is_reduced`.
   [[nodiscard]] int reduced() const;
   /// A dense tensor with these axes, of the extents that they have here.

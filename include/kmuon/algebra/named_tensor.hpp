@@ -9,12 +9,6 @@
 namespace kmuon {
 namespace detail {
 
-KOKKOS_INLINE_FUNCTION constexpr int count_of(AxisSet set) {
-  int count = 0;
-  for (; set != 0; set &= set - 1) ++count;
-  return count;
-}
-
 /// A string literal as a template argument.
 struct Letters {
   std::uint64_t bytes = 0;  // the first eight
@@ -46,11 +40,12 @@ KOKKOS_FUNCTION constexpr auto check_letters() {
 /// What is known of a tensor expression at compile time.
 struct TensorForm {
   AxisSet axes = 0;
-  unsigned types = 0;      // a bit for each scalar type that it reads
-  bool is_product = true;  // of numbers and tensors, and nothing else
-  AxisSet first = 0;       // the axes of its first tensor,
-  AxisSet last = 0;        // and of its last
+  unsigned types = 0;  // a bit for each scalar type that it reads
 };
+
+/// Those of each tensor of an expression.
+template <AxisSet...>
+struct AxesList {};
 
 KOKKOS_INLINE_FUNCTION constexpr unsigned bit_of(ScalarType type) {
   return 1U << static_cast<int>(type);
@@ -63,9 +58,11 @@ struct NoReduction {};
 namespace axes {
 
 // A tensor, or an expression of tensors. It is trivially copyable, and owns no memory.
-template <detail::TensorForm F, class Formula, class Spaces, class Reduction = detail::NoReduction>
+template <detail::TensorForm F, class Formula, class Axes, class Spaces,
+          class Reduction = detail::NoReduction>
 struct TensorExpression {
   using formula_type = Formula;
+  using axes_list = Axes;
   using spaces = Spaces;
   using reduction_type = Reduction;
   static constexpr detail::TensorForm form = F;
@@ -81,18 +78,36 @@ namespace detail {
 
 template <class T>
 inline constexpr bool is_tensor_expression = false;
-template <TensorForm F, class Formula, class Spaces, class Reduction>
-inline constexpr bool is_tensor_expression<axes::TensorExpression<F, Formula, Spaces, Reduction>> =
-    true;
+template <TensorForm F, class Formula, class Axes, class Spaces, class Reduction>
+inline constexpr bool
+    is_tensor_expression<axes::TensorExpression<F, Formula, Axes, Spaces, Reduction>> = true;
 
 template <class T>
 concept TensorValued = is_tensor_expression<T>;
 
 /// It is one tensor. If that is const, so is T.
 template <class T, AxisSet Axes, class MemorySpace>
-using NamedTensor =
-    axes::TensorExpression<TensorForm{Axes, bit_of(scalar_type<T>()), true, Axes, Axes}, Read<T>,
-                           SpaceList<MemorySpace>>;
+using NamedTensor = axes::TensorExpression<TensorForm{Axes, bit_of(scalar_type<T>())}, Read<T>,
+                                           AxesList<Axes>, SpaceList<MemorySpace>>;
+
+/// `names` has a letter in each byte.
+template <KokkosView View>
+KOKKOS_FUNCTION Labeled labeled(const View& view, std::uint64_t names, ScalarType type) {
+  Labeled own{const_cast<typename View::non_const_value_type*>(view.data()), type};
+  if constexpr (int{View::rank} > 0) {
+    for (int a = 0; a < int{View::rank}; ++a) {
+      own.axes[own.rank++] = {static_cast<char>(names >> 8 * a), static_cast<Index>(view.extent(a)),
+                              static_cast<Index>(view.stride(a))};
+    }
+  }
+  return own;
+}
+
+template <int Size, AxisSet Set, int Rank>
+KOKKOS_FUNCTION constexpr auto check_letters_of_view() {
+  check_letters<Size, Set>();
+  static_assert(Size == Rank, "kmuon: a tensor needs one letter for each axis of its view.");
+}
 
 /// A matrix's batch, rows and columns, under these names. Where an axis has one element and
 /// `Spreads`, it is left out, and so broadcast.
@@ -123,22 +138,11 @@ namespace axes {
 /// outlive the handle.
 template <detail::Letters Names, detail::KokkosView View>
 KOKKOS_FUNCTION auto tensor(const View& view) {
-  constexpr int rank = Names.size;
   constexpr std::uint64_t names = Names.bytes;
-  detail::check_letters<rank, Names.set>();
-  static_assert(rank == int{View::rank},
-                "kmuon: a tensor needs one letter for each axis of its view.");
+  detail::check_letters_of_view<Names.size, Names.set, int{View::rank}>();
   using T = detail::Element<View>;
-  detail::NamedTensor<T, Names.set, typename View::memory_space> named{};
-  detail::Labeled& own = named.tensors[0];
-  own = {const_cast<typename View::non_const_value_type*>(view.data()), detail::scalar_type<T>()};
-  if constexpr (rank > 0) {
-    for (int a = 0; a < rank; ++a) {
-      own.axes[own.rank++] = {static_cast<char>(names >> 8 * a), static_cast<Index>(view.extent(a)),
-                              static_cast<Index>(view.stride(a))};
-    }
-  }
-  return named;
+  return detail::NamedTensor<T, Names.set, typename View::memory_space>{
+      {}, {detail::labeled(view, names, detail::scalar_type<T>())}};
 }
 
 /// A matrix handle, with letters for its batch, its rows and its columns. A column needs only the

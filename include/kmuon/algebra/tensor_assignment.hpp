@@ -1,7 +1,7 @@
 // How `assign(tensor, expression)` becomes operands and element kernels.
 #pragma once
 
-#include <kmuon/algebra/tensor_expression.hpp>
+#include <kmuon/algebra/indices.hpp>
 
 namespace kmuon::detail {
 
@@ -97,10 +97,12 @@ void check(const TensorAssignment<Out, Right>& assignment) {
     using Reduction = typename Right::reduction_type;
     Operands inner = assignment.inner();
     require_same_extents(inner);
+    if constexpr (Reduction::scatters) {
+      inner.at[0] = assignment.right.reduction.index;
+      require_same_extents(inner);
+    }
     inner.at[0] = assignment.result;
     require_same_extents(inner, Reduction::kept);
-    require(!Reduction::is_contraction || !overlaps_an_input(inner),
-            "the result overlaps a factor of its product; assign it to another tensor");
   }
 }
 

@@ -30,6 +30,12 @@ struct Over {
     return a / b;
   }
 };
+struct Negative {
+  template <class A>
+  KOKKOS_FUNCTION A operator()(const A& a) const {
+    return -a;
+  }
+};
 /// A map of it converts between types.
 struct Unchanged {
   template <class A>
@@ -51,13 +57,7 @@ template <Reducer Op, AxisSet Reduced, class Inner>
 struct AxisReduction {
   static constexpr Reducer op = Op;
   static constexpr AxisSet reduced = Reduced, kept = Inner::form.axes & ~Reduced;
-
-  // A matrix product, if each factor has all of the summed axes and one of its own.
-  static constexpr AxisSet left = Inner::form.first, right = Inner::form.last;
-  static constexpr AxisSet batch = kept & left & right, rows = kept & ~right, cols = kept & ~left;
-  static constexpr bool is_contraction =
-      Op == Reducer::sum && Inner::form.is_product && Inner::formula_type::tensors == 2 &&
-      (left & right & Reduced) == Reduced && rows != 0 && cols != 0;
+  static constexpr bool scatters = false;
 
   using inner_type = Inner;
   Inner inner;
@@ -74,7 +74,8 @@ KOKKOS_FUNCTION auto as_tensor(const A& a) {
     return as_bij<true>(a);
   } else {
     using T = Arithmetic<A, double>;
-    return axes::TensorExpression<TensorForm{}, Literal<T>, SpaceList<>>{{converted<T>(a)}};
+    return axes::TensorExpression<TensorForm{}, Literal<T>, AxesList<>, SpaceList<>>{
+        {converted<T>(a)}};
   }
 }
 
@@ -90,25 +91,20 @@ KOKKOS_FUNCTION auto reduction_in(const First& first, [[maybe_unused]] const Oth
   }
 }
 
+template <class List>
+List join_all(List);
 template <class... A, class... B, class... Others>
 auto join_all(SpaceList<A...>, SpaceList<B...>, Others... others) {
-  if constexpr (sizeof...(Others) == 0) {
-    return SpaceList<A..., B...>{};
-  } else {
-    return join_all(SpaceList<A..., B...>{}, others...);
-  }
+  return decltype(join_all(SpaceList<A..., B...>{}, others...)){};
+}
+template <AxisSet... A, AxisSet... B, class... Others>
+auto join_all(AxesList<A...>, AxesList<B...>, Others... others) {
+  return decltype(join_all(AxesList<A..., B...>{}, others...)){};
 }
 
-template <class Functor, class... A>
+template <class... A>
 KOKKOS_FUNCTION constexpr TensorForm form_of_call() {
-  TensorForm form{(A::form.axes | ...), (A::form.types | ...), (A::form.is_product && ...)};
-  ((form.first = form.first == 0 ? A::form.first : form.first), ...);
-  ((form.last = A::form.last == 0 ? form.last : A::form.last), ...);
-  constexpr int counts[] = {A::formula_type::tensors...};
-  const bool ends_in_a_number = counts[sizeof...(A) - 1] == 0;
-  form.is_product =
-      form.is_product && (OneOf<Functor, Times> || (OneOf<Functor, Over> && ends_in_a_number));
-  return form;
+  return {(A::form.axes | ...), (A::form.types | ...)};
 }
 
 template <class Functor, TensorValued... A>
@@ -119,9 +115,9 @@ KOKKOS_FUNCTION auto call(const Functor& functor, const A&... a) {
   using Formula = Call<Functor, typename A::formula_type...>;
   static_assert(Formula::tensors < max_tensors,
                 "kmuon: an expression names at most 15 tensors; a functor can use one many times.");
-  using Spaces = decltype(join_all(SpaceList<>{}, typename A::spaces{}...));
-  axes::TensorExpression<form_of_call<Functor, A...>(), Formula, Spaces,
-                         decltype(reduction_in(a...))>
+  using Spaces = decltype(join_all(typename A::spaces{}...));
+  using Each = decltype(join_all(typename A::axes_list{}...));
+  axes::TensorExpression<form_of_call<A...>(), Formula, Each, Spaces, decltype(reduction_in(a...))>
       result{Formula(functor, a.formula...), {}, reduction_in(a...)};
   Labeled* next = result.tensors;
   const auto append = [&next](const Labeled* tensors, int count) {
@@ -131,19 +127,29 @@ KOKKOS_FUNCTION auto call(const Functor& functor, const A&... a) {
   return result;
 }
 
+template <class A>
+KOKKOS_FUNCTION constexpr auto check_no_reduction() {
+  static_assert(
+      !has_reduction<A>,
+      "kmuon: an assignment holds one sum, max or min; assign the other to a tensor first.");
+}
+
 template <Reducer Op, int Size, AxisSet Reduced, TensorValued A>
 KOKKOS_FUNCTION auto reduce(const A& a) {
   check_letters<Size, Reduced>();
   static_assert((Reduced & ~A::form.axes) == 0,
                 "kmuon: a sum, max or min names an axis that its argument does not have.");
-  static_assert(
-      !has_reduction<A>,
-      "kmuon: an assignment holds one sum, max or min; assign the other to a tensor first.");
-  constexpr TensorForm form{A::form.axes & ~Reduced, A::form.types, false};
-  return axes::TensorExpression<form, ReadReduced, typename A::spaces,
+  check_no_reduction<A>();
+  constexpr AxisSet kept = A::form.axes & ~Reduced;
+  constexpr TensorForm form{kept, A::form.types};
+  return axes::TensorExpression<form, ReadReduced, AxesList<kept>, typename A::spaces,
                                 AxisReduction<Op, Reduced, A>>{
       {}, {Labeled{.is_reduced = true}}, {a}};
 }
+
+template <class A, class Formula>
+using WithFormula =
+    axes::TensorExpression<form_of_call<A>(), Formula, typename A::axes_list, typename A::spaces>;
 
 template <class A, class B>
 concept TensorOperands =
@@ -192,16 +198,18 @@ KOKKOS_FUNCTION auto operator-(const A& a) {
 /// The complex conjugate.
 template <detail::TensorValued A>
 KOKKOS_FUNCTION auto conj(const A& a) {
-  return map(detail::Conjugate{}, a);
-}
-
-// That of a tensor is still a tensor, and so can be a factor of a matrix product.
-template <detail::TensorForm F, class T, class Spaces>
-KOKKOS_FUNCTION auto conj(const TensorExpression<F, detail::Read<T>, Spaces>& a) {
-  TensorExpression<F, detail::Read<const T>, Spaces> result{{!a.formula.conjugated},
-                                                            {a.tensors[0]}};
-  result.tensors[0].conjugated = detail::Complex<T> && result.formula.conjugated;
-  return result;
+  using Formula = typename A::formula_type;
+  if constexpr (detail::Leaf<Formula>) {  // it is still one tensor, and so needs no copy
+    using Read = std::conditional_t<Formula::is_constant || Formula::tensors == 2, Formula,
+                                    detail::Read<const typename Formula::scalar>>;
+    detail::WithFormula<A, Read> result{};
+    if constexpr (std::is_same_v<Read, Formula>) result = a;
+    result.formula.conjugated = !a.formula.conjugated;
+    result.tensors[0] = a.tensors[0];
+    return result;
+  } else {
+    return map(detail::Conjugate{}, a);
+  }
 }
 
 /// Over the named axes.

@@ -101,6 +101,16 @@ KOKKOS_INLINE_FUNCTION To converted(const From& from) {
   }
 }
 
+/// A complex number, or for a real `To` its real part.
+template <class To, class R>
+KOKKOS_INLINE_FUNCTION To in_field(const Kokkos::complex<R>& z) {
+  if constexpr (Complex<To>) {
+    return converted<To>(z);
+  } else {
+    return converted<To>(z.real());
+  }
+}
+
 template <class T>
 KOKKOS_INLINE_FUNCTION T conjugate_if([[maybe_unused]] bool condition, const T& x) {
   if constexpr (Complex<T>) return {x.real(), condition ? -x.imag() : x.imag()};

@@ -80,20 +80,21 @@ class Ledger {
     Decide task = task_on([](const auto& table) { return table.on_device(); }, whole, matrices);
     task.squares = squares;
     Executor(exec_).for_each(1, task);
-    is_ahead_ = has_written_slots_ = true;
+    is_behind_ = has_written_slots_ = true;
   }
 
   /// It waits if a step was decided there. A capturable one may have been replayed at any time.
   void catch_up() {
-    if (!is_ahead_) return;
+    if (!is_behind_) return;
     write_counters();
     upload();
     progress_.download(exec_, accounts_);
     read();
-    is_ahead_ = controls_.capturable;
+    is_behind_ = controls_.capturable;
   }
 
-  [[nodiscard]] bool is_ahead() const { return is_ahead_; }
+  /// Whether the host lacks what a queued step has decided.
+  [[nodiscard]] bool is_behind() const { return is_behind_; }
   /// As far as the execution space has come. It does not wait.
   [[nodiscard]] Index skips() const { return *static_cast<const volatile Index*>(skips_.data()); }
 
@@ -158,7 +159,7 @@ class Ledger {
   Table<Account, Executor> accounts_;
   Table<GroupNumbers, Executor> groups_;
   SkipsView skips_;
-  bool is_ahead_ = false;
+  bool is_behind_ = false;
   bool has_written_slots_ = false;  // behind the back of their tables
 };
 

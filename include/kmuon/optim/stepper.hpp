@@ -32,7 +32,7 @@ class Stepper : public OptimizerState {
   void catch_up() {
     if (plan_) plan_->ledger.catch_up();
   }
-  [[nodiscard]] bool is_behind() const { return plan_ && plan_->ledger.is_ahead(); }
+  [[nodiscard]] bool is_behind() const { return plan_ && plan_->ledger.is_behind(); }
   [[nodiscard]] Index skips() const {
     return is_behind() ? plan_->ledger.skips() : controls.verdict.skips;
   }

@@ -17,10 +17,10 @@ inline constexpr bool has_gpu = !detail::runs_on_host<detail::DeviceExec>;
 /// The number of threads, the GPU's number, and its stream unless the call is for the host.
 using Context = std::tuple<int, int, std::optional<std::uintptr_t>>;
 
-/// Kokkos starts at the first turn, when the host program has chosen its threads and its GPU.
-class Turn {
+/// Kokkos starts at the first lock, when the host program has chosen its threads and its GPU.
+class KokkosLock {
  public:
-  explicit Turn(const Context& context) : stream_(std::get<2>(context)) {
+  explicit KokkosLock(const Context& context) : stream_(std::get<2>(context)) {
     const auto [threads, wanted, stream] = context;
     if (kokkos_ == nullptr) start(threads, wanted);
     detail::require(!stream || (has_gpu && wanted == gpu_), "a tensor is on GPU ", wanted,

@@ -78,7 +78,7 @@ auto random_formula(const A& a, const B& b, const C& c) {
   }
 }
 
-constexpr Index side = 24;  // enough for a grouped product
+constexpr Index edge = 24;  // enough for a grouped product
 
 /// Each assigns one square array from two others.
 using Form =
@@ -105,16 +105,16 @@ std::vector<Form> all_forms(const Kokkos::View<int**, Kokkos::LayoutLeft>& table
                                             tensor<"j">(row(b, 3))))),
         FORM(tape.assign(Y, map(Sin{}, sum<"kl">(map(Cos{}, tensor<"ik">(a)) * tensor<"kl">(b) *
                                                  tensor<"lj">(a) / 99)))),
-        FORM(tape.assign(Y, sum<"k">((tensor<"ik">(a) * tensor<"jk">(b) - A) / side))),
+        FORM(tape.assign(Y, sum<"k">((tensor<"ik">(a) * tensor<"jk">(b) - A) / edge))),
         FORM(tape.assign(Y, A / map(Sqrt{}, sum<"k">(map(Square{}, tensor<"ik">(b)) +
                                                      tensor<"i">(row(a, 4)) / 99)))),
         FORM(tape.assign(Y, map(Exp{}, A - max<"j">(A + B)))),
-        FORM(tape.assign(Y, sum<"i">(A)); tape.assign(Y, Y / side - B)),
+        FORM(tape.assign(Y, sum<"i">(A)); tape.assign(Y, Y / edge - B)),
         FORM(tape.assign(Y, gather<"k">(tensor<"kj">(a), list) *
                                 gather<"k">(tensor<"ik">(b), tensor<"ij">(table)))),
         FORM(tape.assign(tensor<"kj">(y), scatter_sum<"k">(A * B, list)); tape.assign(Y, 2 * Y)),
         FORM(tape.assign(Y, A); tape.assign(tensor<"j">(row(y, 5)), tensor<"j">(row(b, 6)) + 1)),
-        FORM(const Kokkos::View<double***, Right> two(b.data(), 2, 12, side); tape.assign(Y, A);
+        FORM(const Kokkos::View<double***, Right> two(b.data(), 2, 12, edge); tape.assign(Y, A);
              tape.assign(tensor<"io">(Kokkos::subview(y, Kokkos::ALL, std::pair(0, 12))),
                          sum<"pj">(tensor<"pj">(a) *
                                    gather<"s">(tensor<"soj">(two), tensor<"pi">(kinds)) / 99)))
@@ -124,20 +124,20 @@ std::vector<Form> all_forms(const Kokkos::View<int**, Kokkos::LayoutLeft>& table
 
 TEST_CASE("every form of assignment, and random programs of them, have two right derivatives") {
   std::mt19937 random(1);
-  const RandomIndices<int> table(random, side, side, side), kinds(random, side, side, 2);
+  const RandomIndices<int> table(random, edge, edge, edge), kinds(random, edge, edge, 2);
   const std::vector<Form> forms = all_forms(table.view, kinds.view);
   for (unsigned seed = 0; seed < 2 * forms.size(); ++seed) {
     INFO("seed ", seed);
-    const Differences test(2 * side, side, seed);
+    const Differences test(2 * edge, edge, seed);
     const auto half = [](const Doubles& all, Index which) {
-      return Doubles(all.data() + which * side * side, side, side);
+      return Doubles(all.data() + which * edge * edge, edge, edge);
     };
     std::vector<Doubles> arrays{half(test.x, 0), half(test.x, 1)};
     std::vector<std::array<std::size_t, 3>> program{{seed % forms.size(), 0, 1}};
     for (std::size_t last = 2; seed >= forms.size() && last < 5; ++last)
       program.push_back({random() % forms.size(), last, random() % last});
-    for (std::size_t i = 0; i < program.size(); ++i) arrays.emplace_back("y", side, side);
-    const auto weights = view_of<double>(noise(side, side, 5)),
+    for (std::size_t i = 0; i < program.size(); ++i) arrays.emplace_back("y", edge, edge);
+    const auto weights = view_of<double>(noise(edge, edge, 5)),
                slopes = view_of<double>(test.start);
     const Kokkos::View<double> energy("energy");
     const Tape outer(test.engine);
@@ -234,6 +234,32 @@ TEST_CASE("a gradient may be by an assigned tensor, by an unused one, or taken t
   m.tape.assign(tensor<"">(m.loss), min<"ij">(tensor<"ij">(m.x)));
   m.tape.gradient(m.loss, {{m.x, m.dx}});
   CHECK(dense(m.dx) == -0.25 * dense(m.x));  // ties share it
+}
+
+TEST_CASE("tapes nest three deep, and take mixed types and empty tensors") {
+  const Engine<Exec> engine;
+  const Tape outer(engine);
+  const Tape middle(outer);
+  const Tape inner(middle);
+  const Kokkos::View<double> x("x"), y("y"), first("first"), second("second"), third("third");
+  engine.assign(tensor<"">(x), 0.5);
+  inner.assign(tensor<"">(y), map(Sin{}, tensor<"">(x)));
+  inner.gradient(y, {{x, first}});
+  middle.gradient(first, {{x, second}});
+  outer.gradient(second, {{x, third}});
+  CHECK(std::abs(engine.value(tensor<"">(third)) + std::cos(0.5)) < 1e-15);
+
+  for (const Index rows : {0, 3}) {
+    const auto a = view_of<BFloat16>(filled(rows, 2, 3)),
+               da = view_of<BFloat16>(filled(rows, 2, 7)), c = view_of<BFloat16>(Dense{rows, 2});
+    const auto w = view_of(filled(2, 2, 2));
+    const auto dw = view_of<double>(filled(2, 2, 7));
+    outer.assign(tensor<"bo">(c), sum<"i">(tensor<"bi">(a) * tensor<"oi">(w)) + tensor<"bo">(a));
+    outer.assign(tensor<"">(y), sum<"bo">(tensor<"bo">(c)));
+    outer.gradient(y, {{a, da}, {w, dw}});
+    CHECK(dense(da) == filled(rows, 2, 5));
+    CHECK(dense(dw) == filled(2, 2, 3.0 * static_cast<double>(rows)));
+  }
 }
 
 TEST_CASE("a tape refuses what it cannot differentiate, and writes nothing then") {

@@ -158,16 +158,28 @@ struct Elementary {
   }
 };
 
+template <class N>
+concept RealOrDual = std::floating_point<N> || N::is_dual;
+
 /// Has a functor's `of` take real numbers, and a tape's dual numbers too.
 template <class Functor>
 struct RealFunction {
-  template <class... A, class N = std::remove_cvref_t<decltype((std::declval<A>() * ...))>>
-    requires(std::floating_point<N> || N::is_dual)
-  KOKKOS_FUNCTION N operator()(const A&... a) const {
+  template <RealOrDual N>
+  KOKKOS_FUNCTION N operator()(const N& x) const {
+    return apply<N>(x);
+  }
+  template <class A, class B, RealOrDual N = decltype(std::declval<A>() * std::declval<B>())>
+  KOKKOS_FUNCTION N operator()(const A& a, const B& b) const {
+    return apply<N>(static_cast<N>(a), static_cast<N>(b));
+  }
+
+ private:
+  template <class N, class... A>
+  KOKKOS_FUNCTION static N apply(const A&... a) {
     if constexpr (std::floating_point<N>) {
-      return Functor::of(static_cast<N>(a)...);
+      return Functor::of(a...);
     } else {
-      return chain_rule(Functor{}, N(a)...);
+      return chain_rule(Functor{}, a...);
     }
   }
 };

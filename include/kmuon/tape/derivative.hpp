@@ -39,7 +39,8 @@ inline constexpr unsigned reads = 0;  // a bit for each tensor
 template <int Number, class Source>
 inline constexpr unsigned reads<Numbered<Number, Source>> = ((1U << Source::tensors) - 1) << Number;
 template <class Functor, class... A>
-inline constexpr unsigned reads<Call<Functor, A...>> = (reads<A> | ...);
+inline constexpr unsigned reads<Call<Functor, A...>> =
+    (reads<A> | ...);  // NOLINT(misc-redundant-expression)
 
 template <class Formula>
 inline constexpr unsigned varies_with = 0;
@@ -47,7 +48,8 @@ template <int Number, class Source>
 inline constexpr unsigned varies_with<Numbered<Number, Source>> =
     Source::is_constant ? 0 : 1U << Number;
 template <class Functor, class... A>
-inline constexpr unsigned varies_with<Call<Functor, A...>> = (varies_with<A> | ...);
+inline constexpr unsigned varies_with<Call<Functor, A...>> =
+    (varies_with<A> | ...);  // NOLINT(misc-redundant-expression)
 
 template <class Functor, class... A>
 Call<Functor, A...> call_of(const Functor& functor, const A&... a) {

@@ -152,8 +152,10 @@ struct SlopeOfValue {
   }
 };
 
-template <class... A>
-using CommonNumber = std::remove_cvref_t<decltype((std::declval<A>() * ...))>;
+template <class N, class>
+struct DualFor {
+  using type = Dual<N>;
+};
 
 /// A functor's derivative by one of its arguments. That of complex numbers is the holomorphic one.
 template <class Functor, std::size_t Argument>
@@ -162,13 +164,15 @@ struct Partial {
 
   template <class... A>
   KOKKOS_FUNCTION auto operator()(const A&... a) const {
-    return slope<CommonNumber<A...>>(std::index_sequence_for<A...>{}, a...);
+    [[maybe_unused]] const auto product = (a * ...);  // for its type
+    return slope<std::remove_const_t<decltype(product)>>(std::index_sequence_for<A...>{}, a...);
   }
 
  private:
   template <class N, std::size_t... I, class... A>
   KOKKOS_FUNCTION N slope(std::index_sequence<I...>, const A&... a) const {
-    constexpr bool takes_duals = requires { functor(Dual<N>(N(a), N(0))...); };
+    constexpr bool takes_duals =
+        std::is_invocable_v<const Functor&, typename DualFor<N, A>::type...>;
     static_assert(takes_duals,
                   "kmuon: to be differentiated, a functor must be a template over its number type; "
                   "or mark its tensors constant().");

@@ -235,7 +235,7 @@ class Tape {
       const auto kernel = assignment.outer_kernel();
       const auto formula =
           detail::formula_factor<Code, detail::Use::map>(kernel, assignment.right.tensors);
-      record_->assign({assignment.result}, {{&formula, 1}, formula.type()});
+      record_->assign(detail::TensorTarget{assignment.result}, {{&formula, 1}, formula.type()});
     }
   }
 

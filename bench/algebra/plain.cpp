@@ -5,7 +5,6 @@ namespace kmuon::bench {
 namespace {
 
 using Stack = Kokkos::View<float***, Kokkos::LayoutRight>;
-using Square = Kokkos::View<float**, Kokkos::LayoutRight>;
 
 void multiply(const Stack& a, const Stack& b, const Stack& c) {
   const int side = a.extent_int(1);
@@ -46,7 +45,7 @@ void sum_over_neighbours(const Pairs& pairs) {
       });
 }
 
-void gather(const Pairs& pairs) {
+void gather_pairs(const Pairs& pairs) {
   const auto r = pairs.positions, d = pairs.offsets;
   const List i = pairs.center, j = pairs.neighbour;
   Kokkos::parallel_for(
@@ -55,7 +54,7 @@ void gather(const Pairs& pairs) {
       });
 }
 
-void scatter(const Pairs& pairs) {
+void scatter_pairs(const Pairs& pairs) {
   const auto sums = pairs.positions, d = pairs.offsets;
   const List j = pairs.neighbour;
   Kokkos::deep_copy(sums, 0);
@@ -87,9 +86,9 @@ std::vector<Case> plain_cases() {
   }
   for (const auto& [name, loop] : {std::pair("sum over x", &sum_over_x),
                                    {"sum over neighbours", sum_over_neighbours},
-                                   {"gather", gather},
-                                   {"scatter", scatter},
-                                   {"scatter, with its sort", scatter}}) {
+                                   {"gather", gather_pairs},
+                                   {"scatter", scatter_pairs},
+                                   {"scatter, with its sort", scatter_pairs}}) {
     cases.push_back(
         {std::string("beside/") + name + "/a plain loop", [run = loop]() -> std::function<void()> {
            return [run, pairs = Pairs()] { run(pairs); };

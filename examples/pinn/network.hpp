@@ -7,12 +7,18 @@
 #include <kmuon/kmuon.hpp>
 
 using Weights = Kokkos::View<float**, Kokkos::LayoutRight>;
-using Parts = Kokkos::View<float***, Kokkos::LayoutRight>;  // by part, feature and point
+
+/// By feature and point.
+struct Parts {
+  explicit Parts(int features);
+
+  Weights value, laplacian;
+  Kokkos::View<float***, Kokkos::LayoutRight> slopes;  // in x, and in y
+};
 
 struct Layer {
   Weights weight, gradient;  // the last column is the bias
-  Parts input;               // its last feature is the constant 1, whose derivatives are 0
-  Parts sum;                 // before the activation
+  Parts sum, output;         // before and after the activation
 };
 
 class Network {
@@ -34,6 +40,7 @@ class Network {
   kmuon::Tape<kmuon::Engine<>> tape_{engine_};
   std::vector<kmuon::GradientBy> parameters_;
   Kokkos::View<float> loss_{"pinn::loss"};
-  Parts exact_;
+  Parts input_{2};
+  Kokkos::View<float*> exact_;
   Kokkos::View<float*> edge_;  // each point's weight in the boundary's loss
 };

@@ -26,8 +26,8 @@ template <class T>
 inline constexpr bool is_polynomial<Literal<T>> = true;
 template <class Functor, class... A>
 inline constexpr bool is_polynomial<Call<Functor, A...>> =
-    OneOf<Functor, Plus, Minus, Times, Negative, axes::Square> &&
-    (is_polynomial<A> && ...);  // NOLINT(misc-redundant-expression)
+    // NOLINTNEXTLINE(misc-redundant-expression)
+    OneOf<Functor, Plus, Minus, Times, Negative, axes::Square> && (is_polynomial<A> && ...);
 
 struct KernelLoops {
   void (*dense)(const void* kernel, std::byte* const* arrays, Index count) = nullptr;

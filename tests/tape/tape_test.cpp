@@ -68,7 +68,7 @@ auto random_formula(const A& a, const B& b, const C& c) {
     const auto v = random_formula<scrambled(Seed + 1), Depth - 1>(a, b, c);
     using Outer = std::tuple_element_t<Seed / 4 % 4, std::tuple<Tanh, Sin, Sigmoid, Square>>;
     if constexpr (Seed % 4 == 0)
-      return map(Outer{}, u + v);
+      return map(Outer{}, u + v);  // NOLINT(bugprone-branch-clone): they differ in type
     else if constexpr (Seed % 4 == 1)
       return map(Outer{}, u) * v;
     else if constexpr (Seed % 4 == 2)

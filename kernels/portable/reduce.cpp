@@ -21,7 +21,7 @@ ReductionPlan::ReductionPlan(const Operands& operands, AxisSet kept_axes, AxisSe
                              Processor processor)
     : kept(axes_by_stride(operands.inputs(), kept_axes)),
       reduced(axes_by_stride(operands.inputs(), reduced_axes)) {
-  const Extents extents(operands.inputs());
+  const AxisExtents extents(operands.inputs());
   const auto size = [](const Labeled& input) { return input.indexes == 0 ? input.size() : 0; };
   along = std::ranges::max_element(operands.inputs(), {}, size)->runs_along(reduced_axes);
   outputs = static_cast<Index>(extents.size(kept_axes));

@@ -69,7 +69,7 @@ struct SumsOfProducts {
       constexpr AxisSet own = G::groups.axes(G::groups.tensors(all_groups));
       if (sum.index == nullptr) {  // a term that lacks a summed axis is the same all along it
         sum.coefficient *=
-            Extents({inner.tensors, Inner::formula_type::tensors}).size(sum.summed & ~own);
+            AxisExtents({inner.tensors, Inner::formula_type::tensors}).size(sum.summed & ~own);
         sum.summed &= own;
       }
       if constexpr (G::groups.may_not_fit()) {

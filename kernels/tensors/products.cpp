@@ -172,7 +172,7 @@ Labeled value_of_sum(const TensorTarget& target, const TensorSum& sum) {
   AxisSet axes = sum.index == nullptr ? 0 : set_of(scattered_axis(result, *sum.index));
   for (const TensorSum* each = &sum; each != nullptr; each = each->next)
     axes |= axes_of(each->factors) & ~each->summed;
-  return Extents({&result, 1}).packed(sum.type, result.by_stride(axes));
+  return AxisExtents({&result, 1}).packed(sum.type, result.by_stride(axes));
 }
 
 void evaluate_sum(const TensorDevice& device, const TensorTarget& target, const TensorSum& sum) {

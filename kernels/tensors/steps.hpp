@@ -64,7 +64,7 @@ class SumSteps {
   const TensorDevice& device_;
   const TensorSum& sum_;
   Arena::Scope scope_;
-  Extents extents_;
+  AxisExtents extents_;
 };
 
 }  // namespace kmuon::detail

@@ -81,7 +81,7 @@ AxisList axes_by_stride(std::span<const Labeled> tensors, AxisSet among) {
   return list;
 }
 
-void Extents::add(std::span<const Labeled> tensors) {
+void AxisExtents::add(std::span<const Labeled> tensors) {
   for (std::size_t t = 0; t < tensors.size(); ++t) {
     for (const Labeled::Axis& axis : std::span(tensors[t].axes, tensors[t].rank)) {
       if (axis.name != indexed_axis || !is_gathered(tensors, t)) (*this)[axis.name] = axis.extent;
@@ -89,13 +89,13 @@ void Extents::add(std::span<const Labeled> tensors) {
   }
 }
 
-double Extents::size(AxisSet axes) const {
+double AxisExtents::size(AxisSet axes) const {
   double product = 1;
   for (; axes != 0; axes &= axes - 1) product *= static_cast<double>(of_[std::countr_zero(axes)]);
   return product;
 }
 
-Labeled Extents::packed(ScalarType type, const AxisList& list) const {
+Labeled AxisExtents::packed(ScalarType type, const AxisList& list) const {
   Labeled dense{nullptr, type};
   for (const char name : std::span(list.names, list.size)) {
     dense.axes[dense.rank] = {name, of_[name - '@'], dense.size()};
@@ -109,7 +109,7 @@ int Operands::reduced() const {
 }
 
 Labeled Operands::packed(void* data, ScalarType type, const AxisList& list) const {
-  Labeled dense = Extents(std::span(at, count)).packed(type, list);
+  Labeled dense = AxisExtents(std::span(at, count)).packed(type, list);
   dense.data = data;
   return dense;
 }

@@ -68,11 +68,11 @@ class Backward {
     return {tensor, std::move(block)};
   }
   Held allocate_like(const Labeled& tensor, ScalarType type, AxisSet axes = all_axes) {
-    return allocate(Extents({&tensor, 1}).packed(type, tensor.by_stride(axes)));
+    return allocate(AxisExtents({&tensor, 1}).packed(type, tensor.by_stride(axes)));
   }
   Held allocate_for(const TensorFactor& factor, AxisSet axes) {
     return allocate(
-        Extents(factor.tensors).packed(factor.type(), axes_by_stride(factor.tensors, axes)));
+        AxisExtents(factor.tensors).packed(factor.type(), axes_by_stride(factor.tensors, axes)));
   }
 
   void emit(const Labeled& result, const TensorSum& sum, bool adds = false) {
@@ -260,7 +260,7 @@ class Backward {
           contribute(tensor, index,
                      {{&factor, 1},
                       arithmetic_type(factor.type()),
-                      Extents(formula.tensors).size(repeated)},
+                      AxisExtents(formula.tensors).size(repeated)},
                      factor.is_formula() ? nullptr : &seed, is_spent ? &seed : nullptr);
         });
   }

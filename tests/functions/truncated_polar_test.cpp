@@ -27,7 +27,7 @@ Graded of_rank(Index rows, Index cols, int rank, unsigned seed = 1) {
 TEST_SUITE_BEGIN("functions");
 
 TEST_CASE("rcond leaves a float matrix's rounding noise at 0, and reports the rank") {
-  for (const auto& [rows, cols] : std::vector<kmuon::Extents>{{30, 70}, {70, 30}, {130, 130}}) {
+  for (const auto& [rows, cols] : std::vector<Extents>{{30, 70}, {70, 30}, {130, 130}}) {
     for (const int rank : {1, 7, 30}) {
       const Graded graded = of_rank(rows, cols, rank);
       for (const Precision precision : {Precision::fast, Precision::fp32}) {

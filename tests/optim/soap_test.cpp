@@ -78,8 +78,7 @@ Dense plain_soap_after(Index steps, Index rows, Index cols, unsigned seed) {
 TEST_SUITE_BEGIN("optim");
 
 TEST_CASE("SOAP follows the plain loop, on square matrices and where a side is over the limit") {
-  for (const auto& [rows, cols] :
-       std::vector<kmuon::Extents>{{20, 20}, {8, 200}, {200, 8}, {151, 160}}) {
+  for (const auto& [rows, cols] : std::vector<Extents>{{20, 20}, {8, 200}, {200, 8}, {151, 160}}) {
     const auto w = view_of<double>(Dense{rows, cols}), g = view_of<double>(Dense{rows, cols});
     const auto narrow = view_of<float, Left>(Dense{rows, cols});
     const auto narrow_g = view_of<float, Left>(Dense{rows, cols});
@@ -102,8 +101,7 @@ TEST_CASE("SOAP follows the plain loop, on square matrices and where a side is o
 // The first gradient leaves the long side a null space, in which any basis is as good as another.
 TEST_CASE(
     "SOAP starts from eigenvectors on both sides of an oblong matrix, and goes on from them") {
-  for (const auto& [rows, cols] :
-       std::vector<kmuon::Extents>{{12, 30}, {30, 12}, {1, 3}, {100, 130}}) {
+  for (const auto& [rows, cols] : std::vector<Extents>{{12, 30}, {30, 12}, {1, 3}, {100, 130}}) {
     const auto w = view_of<double>(Dense{rows, cols}), g = view_of<double>(Dense{rows, cols});
     Optimizer<Exec> optimizer;
     const Parameter p = optimizer.add(optimizer.add_group(quick_soap), "w", w, g);
@@ -281,11 +279,11 @@ TEST_SUITE_BEGIN("ranks");
 TEST_CASE("SOAP follows the plain loop on shards, through restarts on other worlds") {
   const Communicator comm = world();
   const Folder folder(comm);
-  const std::vector<kmuon::Extents> sides{{20, 20}, {8, 200}, {200, 8}, {33, 33}, {2, 2}};
+  const std::vector<Extents> sides{{20, 20}, {8, 200}, {200, 8}, {33, 33}, {2, 2}};
   for (int stage = 0; stage < 3; ++stage) {
     const int ranks = std::max(1, comm.size() - std::array{1, 0, 2}[stage]);
     const Communicator part = comm.split(comm.rank() < ranks ? 0 : 1);
-    const auto cut = [&](const kmuon::Extents& e) {
+    const auto cut = [&](const Extents& e) {
       const Shape shape{e.rows, e.cols};
       return std::array{Partition::rows(shape), Partition::flat(shape),
                         Partition::cols(shape)}[stage];
@@ -299,7 +297,7 @@ TEST_CASE("SOAP follows the plain loop on shards, through restarts on other worl
       Optimizer<Exec> optimizer(Exec{}, part);
       const auto group = optimizer.add_group(stage == 0 ? quick_soap : Soap{});
       std::vector<Array> weights, gradients;
-      for (const kmuon::Extents& e : sides) {
+      for (const Extents& e : sides) {
         weights.push_back(shard_of(Dense{e.rows, e.cols}));
         gradients.push_back(shard_of(Dense{e.rows, e.cols}));
         optimizer.add(group, std::to_string(weights.size()), weights.back().ref,

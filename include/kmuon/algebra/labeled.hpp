@@ -115,10 +115,10 @@ void require_few_axes(AxisSet axes);
 AxisList axes_by_stride(std::span<const Labeled> tensors, AxisSet among);
 
 /// The extent of each axis of a loop.
-class Extents {
+class AxisExtents {
  public:
-  Extents() = default;
-  explicit Extents(std::span<const Labeled> tensors) { add(tensors); }
+  AxisExtents() = default;
+  explicit AxisExtents(std::span<const Labeled> tensors) { add(tensors); }
 
   void add(std::span<const Labeled> tensors);
   Index& operator[](char name) { return of_[name - '@']; }

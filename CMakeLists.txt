@@ -78,7 +78,8 @@ add_library(kmuon
   src/optim/loss_scaling.cpp src/optim/preflight.cpp src/optim/registry.cpp src/optim/saved.cpp
   src/optim/saved_settings.cpp src/optim/rule.cpp src/optim/step_plan.cpp
   src/optim/masters.cpp src/optim/owners.cpp src/optim/restart.cpp src/optim/state.cpp
-  src/partition/partition.cpp src/partition/window.cpp
+  src/optim/zero_weights.cpp
+  src/partition/grid.cpp src/partition/partition.cpp src/partition/window.cpp
   src/tape/backward.cpp src/tape/flow.cpp src/tape/record.cpp)
 add_library(kmuon::kmuon ALIAS kmuon)
 target_include_directories(kmuon PUBLIC $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
@@ -109,12 +110,20 @@ if(kmuon_has_NCCL)
 endif()
 add_subdirectory(kernels)
 
+# For a code that includes only kmuon.h. It passes on no language standard and no compiler flag.
+add_library(kmuon_c INTERFACE)
+add_library(kmuon::c ALIAS kmuon_c)
+target_include_directories(kmuon_c INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(kmuon_c INTERFACE $<LINK_ONLY:kmuon>)
+set_target_properties(kmuon_c PROPERTIES EXPORT_NAME c)
+
 # A compiled module would fit one compiler only, so Fortran programs get its source.
 add_library(kmuon_fortran INTERFACE)
 add_library(kmuon::fortran ALIAS kmuon_fortran)
 target_sources(kmuon_fortran INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/kmuon/kmuon.f90>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/kmuon/kmuon.f90>)
-target_link_libraries(kmuon_fortran INTERFACE kmuon)
+target_link_libraries(kmuon_fortran INTERFACE kmuon_c)
 set_target_properties(kmuon_fortran PROPERTIES EXPORT_NAME fortran)
 
 if((SKBUILD OR KMUON_PYTHON_MODULE) AND PROJECT_IS_TOP_LEVEL)

@@ -44,13 +44,13 @@ def inverse_roots(turns: int) -> None:
     print_turns(name, ours, theirs, turns)
 
 
-def soap(name: str, shapes: Sequence[Shape], turns: int, frequency: int) -> None:
+def soap(name: str, shapes: Sequence[Shape], turns: int, frequency: int, kl: bool) -> None:
     """A time is the mean over the steps from one refresh to the next."""
     # Enough different gradients that the long side's Gram matrix gets full rank.
     draws = [[g for shape in shapes for g in gradients(shape)] for _ in range(STEPS // 2)]
     weights = [torch.rand_like(g) for g in draws[0]]
-    optimizer = kmuon.torch.SOAP(weights, precondition_frequency=frequency)
-    plain = [PlainSoap(w.clone(), precondition_frequency=frequency) for w in weights]
+    optimizer = kmuon.torch.SOAP(weights, precondition_frequency=frequency, kl=kl)
+    plain = [PlainSoap(w.clone(), precondition_frequency=frequency, kl=kl) for w in weights]
     our_draws, their_draws = itertools.cycle(draws), itertools.cycle(draws)
 
     def ours(steps: int = frequency) -> None:
@@ -66,8 +66,11 @@ def soap(name: str, shapes: Sequence[Shape], turns: int, frequency: int) -> None
 
     first = seconds(lambda: ours(1), 0), seconds(lambda: theirs(1), 0)
     cells = f"{1e3 * first[0]:.5g} | {1e3 * first[1]:.5g} | {first[1] / first[0]:.2f}×"
-    print(f"| SOAP's first step on `{name}`, once | {cells} |", flush=True)
-    print_turns(f"a SOAP step on `{name}`", ours, theirs, turns if first[1] < 10 else 1, frequency)
+    rule = "KL-SOAP" if kl else "SOAP"
+    print(f"| {rule}'s first step on `{name}`, once | {cells} |", flush=True)
+    print_turns(
+        f"a {rule} step on `{name}`", ours, theirs, turns if first[1] < 10 else 1, frequency
+    )
 
 
 def main() -> None:
@@ -75,6 +78,7 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", help="roots, pinn, gpt2, or shapes like 4x64x96")
     parser.add_argument("--rounds", type=int, default=5, help="turns, but one for a long workload")
     parser.add_argument("--frequency", type=int, default=STEPS, help="of SOAP's refresh, in steps")
+    parser.add_argument("--kl", action="store_true", help="time KL-SOAP")
     options = parser.parse_args()
     names = options.workloads or ["roots", *WORKLOADS]
     try:
@@ -91,7 +95,7 @@ def main() -> None:
     if "roots" in names:
         inverse_roots(options.rounds)
     for name, own in shapes.items():
-        soap(name, own, options.rounds, options.frequency)
+        soap(name, own, options.rounds, options.frequency, options.kl)
 
 
 if __name__ == "__main__":

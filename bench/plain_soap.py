@@ -1,6 +1,7 @@
 """SOAP in plain PyTorch, after algorithms 3 and 4 of its paper (arXiv 2409.11321).
 
-As in the authors' code, a refresh sorts the eigenvectors first.
+As in the authors' code, a refresh sorts the eigenvectors first. KL-SOAP is after arXiv 2509.03378,
+with kmuon's start and damping, and needs both sides rotated.
 """
 
 import torch
@@ -19,6 +20,7 @@ class PlainSoap:
         max_precond_dim: int = 10000,
         shampoo_beta: float | None = None,
         is_bounded: bool = False,  # kmuon's bound on the second moment, which the paper lacks
+        kl: bool = False,
     ):
         self.weight, self.lr, self.betas, self.weight_decay = weight, lr, betas, weight_decay
         self.frequency, self.shampoo_beta = precondition_frequency, shampoo_beta or betas[1]
@@ -27,6 +29,8 @@ class PlainSoap:
         sides = {axis: n for axis, n in enumerate(weight.shape) if 1 < n <= max_precond_dim}
         self.grams = {axis: weight.new_zeros(n, n) for axis, n in sides.items()}
         self.bases: dict[int, torch.Tensor] = {}  # with an eigenvector in each column
+        self.kl = kl
+        self.eigenvalues: dict[int, torch.Tensor] = {}
 
     def rotated(self, a: torch.Tensor, back: bool = False) -> torch.Tensor:
         for axis, q in self.bases.items():
@@ -34,18 +38,33 @@ class PlainSoap:
             a = q.T @ a if axis == 0 else a @ q
         return a
 
+    def whitened(self, g: torch.Tensor, squares: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """What each side adds the Gram matrix of. `squares` are those of the rotated gradient."""
+        (m, n), size = g.shape, g.norm() / g.numel() ** 0.5
+        if self.steps == 0:
+            self.eigenvalues = {0: size.repeat(m), 1: size.repeat(n)}
+            return g / (n * size).sqrt(), g.T / (m * size).sqrt()
+        left, right = self.eigenvalues.values()
+        damping = 1e-6 * (size / (left.mean() * right.mean()).sqrt()).clamp(min=1)
+        of_left, of_right = (1 / (len(x) * (x + damping * x.mean())) for x in (left, right))
+        left.lerp_(squares @ of_right, 1 - self.shampoo_beta)
+        right.lerp_(of_left @ squares, 1 - self.shampoo_beta)
+        return g @ self.bases[1] * of_right.sqrt(), g.T @ self.bases[0] * of_left.sqrt()
+
     def step(self, g: torch.Tensor) -> None:
         self.steps += 1
-        beta1, beta2 = self.betas
+        (beta1, beta2), squares = self.betas, g
         if self.steps > 0:
             self.m.lerp_(g, 1 - beta1)
-            self.v.lerp_(self.rotated(g).square(), 1 - beta2)
+            squares = self.rotated(g).square()
+            self.v.lerp_(squares, 1 - beta2)
             scale = (self.v / (1 - beta2**self.steps)).sqrt_().add_(1e-8)
             update = self.rotated(self.rotated(self.m) / scale, back=True)
             self.weight.mul_(1 - self.lr * self.weight_decay)
             self.weight.sub_(update, alpha=self.lr / (1 - beta1**self.steps))
+        sides = self.whitened(g, squares) if self.kl else (g, g.T)
         for axis, gram in self.grams.items():
-            rows = g if axis == 0 else g.T
+            rows = sides[axis]
             gram.addmm_(rows, rows.T, beta=self.shampoo_beta, alpha=1 - self.shampoo_beta)
             if self.steps == 0:
                 self.bases[axis] = torch.linalg.eigh(gram).eigenvectors.flip(1)
@@ -54,5 +73,7 @@ class PlainSoap:
                 order = (images * self.bases[axis]).sum(0).argsort(descending=True)
                 self.bases[axis] = torch.linalg.qr(images[:, order]).Q
                 self.v = self.v.index_select(axis, order)
+                if self.kl:
+                    self.eigenvalues[axis] = self.eigenvalues[axis][order]
         if self.is_bounded and self.steps % self.frequency == 0:
             self.v = self.v.maximum(self.rotated(self.m).square() / 100)

@@ -105,9 +105,9 @@ class ShardedStep {
     const auto own = shard();
     gradients_.emplace_back(own);
     optimizer_.add(group, std::to_string(problems_.size()), shard(), own, partition);
-    add_problems(problems_, {detail::spread_of(partition, place.world), mesh_.get()},
-                 partition.shape(), detail::matricize(detail::readable<Exec>(gradient), {}),
-                 ScalarType::fp32, [this](const detail::Block&) { return work_; });
+    add_problems(problems_, {partition, *mesh_}, partition.shape(),
+                 detail::matricize(detail::readable<Exec>(gradient), {}), ScalarType::fp32,
+                 [this](const detail::Block&) { return work_; });
   }
 
   std::deque<Kokkos::View<float*>> memory_;

@@ -1,7 +1,7 @@
 include(CMakePackageConfigHelpers)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/kmuon)
 
-foreach(target kmuon kmuon_fortran kmuon_sweep_library)
+foreach(target kmuon kmuon_c kmuon_fortran kmuon_sweep_library)
   if(TARGET ${target})
     install(TARGETS ${target} EXPORT kmuon)
   endif()

@@ -43,5 +43,5 @@ int main(int argc, char** argv) {
   train(world.communicator(), Lion{.lr = 0.05});
   train(world.communicator(), GramMean{.lr = 1});
   train(world.communicator(), Shampoo{.lr = 0.2});
-  train(world.communicator(), MuonEq{.lr = 0.3, .momentum = 0.5});  // or Hyperball, or Dion2
+  train(world.communicator(), MuonEq{.lr = 0.3, .momentum = 0.5});  // or Dion2
 }

@@ -159,6 +159,12 @@ module kmuon
       character(kind=c_char), intent(in) :: folder(*)
     end function
 
+    integer(c_int) function kmuon_load_weights(optimizer, folder) bind(c)
+      import
+      type(c_ptr), value :: optimizer
+      character(kind=c_char), intent(in) :: folder(*)
+    end function
+
     integer(c_int) function kmuon_load(optimizer, folder) bind(c)
       import
       type(c_ptr), value :: optimizer

@@ -94,13 +94,15 @@ kmuon_status kmuon_add_with_form(kmuon_optimizer* optimizer, int group, const ch
                                  const kmuon_form* form, int* parameter);
 kmuon_status kmuon_set_gradient(kmuon_optimizer* optimizer, int parameter, const void* gradient);
 
-/* These four are collective, and return when they are done. But on a stream of your own, a step
+/* These five are collective, and return when they are done. But on a stream of your own, a step
    waits only for its report. `report` may be NULL. */
 kmuon_status kmuon_step(kmuon_optimizer* optimizer, kmuon_report* report);
 /* Each rank has its own gradients of replicated parameters, and `weight` in their mean. */
 kmuon_status kmuon_step_local(kmuon_optimizer* optimizer, double weight, kmuon_report* report);
 kmuon_status kmuon_save(kmuon_optimizer* optimizer, const char* folder);
 kmuon_status kmuon_load(kmuon_optimizer* optimizer, const char* folder);
+/* The weights and nothing else, whatever rule and floating type they were saved under. */
+kmuon_status kmuon_load_weights(kmuon_optimizer* optimizer, const char* folder);
 
 /* The two halves of kmuon_step. The first only queues it, and the second waits for its report. */
 kmuon_status kmuon_queue_step(kmuon_optimizer* optimizer);

@@ -309,6 +309,12 @@ kmuon_status kmuon_load(kmuon_optimizer* optimizer, const char* folder) {
   return with(optimizer, [&](auto& core, const auto&) { core.load(given("folder", folder)); });
 }
 
+kmuon_status kmuon_load_weights(kmuon_optimizer* optimizer, const char* folder) {
+  return with(optimizer, [&](auto& core, const auto&) {
+    core.load(given("folder", folder), {.weights_only = true});
+  });
+}
+
 kmuon_status kmuon_steps(kmuon_optimizer* optimizer, int64_t* steps) {
   return with(optimizer, [&](auto& core, const auto&) { *given("steps", steps) = core.steps(); });
 }

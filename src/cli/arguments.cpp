@@ -172,14 +172,25 @@ void add_state_flags(const Flags& flags, RuleSettings& settings) {
                           "AdamW divides by the largest second moment so far");
   flags.command->add_flag("--normuon", muon.normuon,
                           "Even out the outputs of Muon's update by their running mean squares");
+  flags.command->add_flag("--hyperball", muon.hyperball,
+                          "Keep the norm of each of Muon's matrices, in place of weight decay");
   flags.command->add_flag_callback(
       "--no-master-weights", [&] { muon.master_weights = adamw.master_weights = false; },
       "16-bit weights get no fp32 master, and state of their own type, except under SOAP");
   Soap& soap = std::get<Soap>(settings);
   flags.scalar("--soap-max-precond-dim", soap.max_precond_dim, "SOAP rotates no longer side");
+  flags.command->add_flag("--soap-kl", soap.kl,
+                          "KL-SOAP: whiten the other side in each Gram matrix");
   flags.heading("SOAP");
   flags.scalar("--soap-precondition-frequency", soap.precondition_frequency,
                "Steps between two refreshes of SOAP's bases");
+  flags.command->add_flag("--soap-orthogonalize,!--no-soap-orthogonalize", soap.orthogonalize,
+                          "SOAP-Muon: Newton-Schulz on SOAP's update, as the flags for that say");
+}
+
+// The flags have set Muon's.
+void share_newton_schulz(RuleSettings& settings) {
+  std::get<Soap>(settings).ns = std::get<Muon>(settings).ns;
 }
 
 void add_world_flag(const Flags& flags, int& world) {
@@ -282,7 +293,10 @@ Invocation parse_over(std::span<char*> arguments, StepCall& stepping) {
   add_role_flags(flags, stepping.rules);
   add_distribution_flags(flags, stepping.distribution);
   add_mpi_flags(flags, invocation.mpi);
-  flags.command->callback([&] { invocation.run = std::bind_front(step, stepping); });
+  flags.command->callback([&] {
+    share_newton_schulz(stepping.settings);
+    invocation.run = std::bind_front(step, stepping);
+  });
 
   PlanCall planning;
   flags = add_command("plan", "Show how a step would be shared out over any number of ranks",
@@ -297,8 +311,10 @@ Invocation parse_over(std::span<char*> arguments, StepCall& stepping) {
   add_state_flags(flags, planning.settings);
   add_role_flags(flags, planning.rules);
   add_distribution_flags(flags, planning.distribution);
-  flags.command->callback(
-      [&] { invocation.run = for_first_rank(std::bind_front(plan, planning)); });
+  flags.command->callback([&] {
+    share_newton_schulz(planning.settings);
+    invocation.run = for_first_rank(std::bind_front(plan, planning));
+  });
 
   ReshardCall resharding;
   Sharding sharding;

@@ -63,6 +63,8 @@ void Model::open_checkpoint() {
       detail::RuleModel<Settings> model(unread);
       group.read_into(model, groups_.size());
       std::get<Settings>(defaults.settings) = model.rule;
+      if constexpr (std::is_same_v<Settings, Soap>)  // which the flags change where Muon's is
+        std::get<Muon>(defaults.settings).ns = model.rule.ns;
       groups_.push_back(optimizer_.add_group(std::get<Settings>(call_.over(defaults).settings)));
     };
     detail::require<BadFile>(detail::with_built_in_rule(group.role, add_as), Quoted{*call_.resume},

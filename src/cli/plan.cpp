@@ -140,8 +140,8 @@ Result plan(const PlanCall& call) {
     const auto work_of = [&](const detail::Block& block) {
       return works.of(*rules[role.group], role.group, block);
     };
-    add_problems(problems, {detail::spread_of(role.partition, call.world), mesh.get()},
-                 role.stored->shape, matrices_of(role), role.stored->dtype->scalar, work_of);
+    add_problems(problems, {role.partition, *mesh}, role.stored->shape, matrices_of(role),
+                 role.stored->dtype->scalar, work_of);
     first.push_back(std::ssize(problems));
     if (role.has_matrices()) warn_about_fold(*role.stored, role.form);
   }

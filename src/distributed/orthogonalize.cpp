@@ -49,8 +49,7 @@ ShardedCall::ShardedCall(const Communicator& comm, std::span<const ShardedTensor
   auto work = polar_alone(options);
   for (std::size_t t = 0; t < tensors.size(); ++t) {
     const auto& [input, output] = wholes[t];
-    add_problems(problems, {spread_of(tensors[t].partition, comm.size()), mesh_.get()}, input.shape,
-                 matricized[t], input.type,
+    add_problems(problems, {tensors[t].partition, *mesh_}, input.shape, matricized[t], input.type,
                  [&](const Block& block) { return work_for(work, block); });
     for (ShardedProblem& problem : std::span(problems).subspan(first_problem_.back())) {
       problem.carried = wider(input.type, output.type);

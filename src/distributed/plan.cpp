@@ -50,7 +50,8 @@ class Planner {
           i, {{}, problem.block.rows, problem.block.columns}, problem.likely_flops(processor_)};
       // A square matrix is sliced the way that it is already cut.
       const Folding& folding = problem.folding;
-      const int cut_axis = problem.sharding.spread.lines == 1 ? 0 : problem.shape.rank() - 1;
+      const std::vector<AxisCut>& cuts = problem.sharding.grid.cuts;
+      const int cut_axis = cuts.empty() ? 0 : cuts[0].axis;
       const bool cut_into_rows =
           (std::ranges::find(folding.order, cut_axis) <
            folding.order.begin() + folding.first_column_axis) != folding.swapped;

@@ -7,33 +7,18 @@
 namespace kmuon::detail {
 namespace {
 
-struct Interval {
-  Index first;
-  Index end;
-
-  [[nodiscard]] Index size() const { return end - first; }
-};
-
-// An interval on each of a tensor's axes.
-using Box = std::array<Interval, max_rank>;
-
-Box all_of(const Shape& shape) {
-  Box box{};
-  for (int axis = 0; axis < shape.rank(); ++axis) box[axis].end = shape[axis];
-  return box;
-}
-
 // Calls visit(box) on the boxes that make up a shard. A range of row-major elements is the rest of
 // a line, the rest of a plane, and so on, and then the start of each in turn.
 template <class Visit>
-void for_boxes(const Shape& shape, const Spread& spread, int shard, const Visit& visit) {
-  Interval left{spread.start(shard), spread.start(shard + 1)};
+void for_boxes(const Shape& shape, const ShardPlacement& sharding, int shard, const Visit& visit) {
+  if (!sharding.grid.cuts.empty()) {
+    const Box box = sharding.grid.box_of(shape, shard);
+    if (std::ranges::count(std::span(box).first(shape.rank()), 0, &Interval::size) == 0) visit(box);
+    return;
+  }
+  Interval left{sharding.spread.start(shard), sharding.spread.start(shard + 1)};
   while (left.size() > 0) {
     Box box = all_of(shape);
-    if (spread.lines > 1) {
-      box[shape.rank() - 1] = left;
-      return visit(box);
-    }
     int axis = 0;
     Index step = shape.size(1, shape.rank());
     for (; left.first % step != 0 || step > left.size(); step /= shape[++axis]) {
@@ -171,11 +156,16 @@ std::shared_ptr<const Mesh> Mesh::of_copies(int number, std::span<const Place> p
   return std::make_shared<Mesh>(std::move(mesh));
 }
 
+ShardPlacement::ShardPlacement(const Partition& partition, const Mesh& ranks)
+    : grid(partition.as_grid(ranks.size)),
+      spread(partition.is_grid() ? Spread{0, 0, 0, 0, 1} : spread_of(partition, ranks.size)),
+      mesh(&ranks) {}
+
 std::vector<Patch> ShardedProblem::patches(const Area& area, int shard) const {
   std::vector<Patch> found;
   if (area.size() == 0) return found;
   const std::array sides = sides_of(*this, area);
-  for_boxes(shape, sharding.spread, shard, [&](const Box& box) {
+  for_boxes(shape, sharding, shard, [&](const Box& box) {
     if (sides[0].count(box) == 0) return;
     const std::vector<Stripe> all_columns = sides[2].stripes(box);
     for (const Stripe& rows : sides[1].stripes(box)) {
@@ -189,7 +179,7 @@ Index ShardedProblem::held(const Area& area, int shard) const {
   if (area.size() == 0) return 0;
   const std::array sides = sides_of(*this, area);
   Index sum = 0;
-  for_boxes(shape, sharding.spread, shard, [&](const Box& box) {
+  for_boxes(shape, sharding, shard, [&](const Box& box) {
     if (sides[0].count(box) > 0) sum += sides[1].count(box) * sides[2].count(box);
   });
   return sum;
@@ -199,13 +189,17 @@ ShardRange ShardedProblem::shards_of(const Area& area) const {
   if (area.size() == 0) return {0, 0};
   Box box = all_of(shape);
   for (const Side& side : sides_of(*this, area)) side.narrow(box);
-  const Spread& spread = sharding.spread;
-  Index first = 0, last = 0;
-  for (int axis = spread.lines == 1 ? 0 : shape.rank() - 1; axis < shape.rank(); ++axis) {
-    first = first * shape[axis] + box[axis].first;
-    last = last * shape[axis] + box[axis].end - 1;
-  }
-  return {spread.shard_at(first), spread.shard_at(last) + 1};
+  const auto shard_at = [&](bool is_last) {
+    std::array<Index, max_rank> corner{};
+    Index number = 0;
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      corner[axis] = is_last ? box[axis].end - 1 : box[axis].first;
+      number = number * shape[axis] + corner[axis];
+    }
+    return sharding.grid.cuts.empty() ? sharding.spread.shard_at(number)
+                                      : sharding.grid.shard_at(shape, corner);
+  };
+  return {shard_at(false), shard_at(true) + 1};
 }
 
 void limit_deflation(std::span<ShardedProblem> problems, Processor processor, int world,

@@ -4,6 +4,8 @@
 #include <bit>
 #include <cmath>
 
+#include <kmuon/optim/zero_weights.hpp>
+
 namespace kmuon::detail {
 namespace {
 
@@ -151,9 +153,9 @@ double Preflight::agree_on_share(const Communicator& comm, const Registry& regis
   return share_of(weight, weights);
 }
 
-Decision Preflight::decide(const Communicator& comm, const Registry& registry,
-                           const Controls& controls, const Attempt& preparation,
-                           std::span<const SumOfSquares> squares, const Findings& own) {
+Decision Preflight::decide(const Communicator& comm, Registry& registry, const Controls& controls,
+                           const Attempt& preparation, std::span<const SumOfSquares> squares,
+                           const Findings& own) {
   RankSummary summary{.findings = own};
   if (preparation.outcome() == 0 && comm.size() > 1)
     add_replica_check(summary, registry, squares, comm.rank());
@@ -171,6 +173,7 @@ Decision Preflight::decide(const Communicator& comm, const Registry& registry,
   }
   if (decision.findings.first_bad != nobody) return decision;
   if (replica_check != 0) compare_replicas(comm, registry, squares);
+  refuse_zero_weights(comm, registry);
   decision.waiting = still_waiting(comm, registry, squares);
   return decision;
 }
@@ -185,6 +188,7 @@ void require_capturable(const Registry& registry, const Controls& controls, int 
     refuse(!rule->has_numbers, "the rule ", Quoted{rule->name});
     const auto* const muon = static_cast<const Muon*>(rule->settings(typeid(Muon)));
     if (muon == nullptr) continue;
+    refuse(muon->hyperball, "hyperball");
     refuse(muon->ns.rcond.has_value(), "rcond");
     refuse(muon->ns.tolerance.has_value(), "a tolerance");
     refuse(muon->ns.deflation == Deflation::on, "deflation set to on");

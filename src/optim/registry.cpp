@@ -38,7 +38,7 @@ ParameterInfo ParameterInfo::owned(const Partition& partition, Borrowed shard,
                                    Borrowed mean) const {
   ParameterInfo param = *this;
   param.window = {partition, window.place};
-  param.sharding.spread = spread_of(partition, window.place.world);
+  param.sharding = {partition, *sharding.mesh};
   param.order = memory_order(shard.tensor);
   if (!matricized.blocks.empty())
     param.matricized = detail::matricize(param.window.model(shard.tensor), form);
@@ -64,9 +64,8 @@ Parameter Registry::add(AnyGroup group, const std::string& name, const Borrowed&
     const Window window{partition.value_or(Partition::replicated(weight.tensor.shape)),
                         mesh.place(rank_)};
     const Tensor tensor = window.held("its view", weight.tensor);
-    ParameterInfo param{name,   index,
-                        window, {spread_of(window.partition, mesh.size), &mesh},
-                        form,   {tensor, weight.keep_alive}};
+    ParameterInfo param{
+        name, index, window, {window.partition, mesh}, form, {tensor, weight.keep_alive}};
     param.order = memory_order(tensor);
     require(!names_.contains(name), "there is already a parameter of that name");
     if (is_complex(tensor.type)) std::ignore = with_complex_axis(window.partition.shape());
@@ -162,6 +161,14 @@ void Registry::validate_settings() const {
   for (std::size_t i = 0; i < groups.size(); ++i) {
     concerning([&] { groups[i]->validate(processor_); }, "group ", i);
   }
+  for (const auto& [group, rate] : rates)
+    require(under_hyperball(group) == nullptr, "group ", group,
+            " has hyperball, which takes no rate in a view");
+}
+
+const Muon* Registry::under_hyperball(int group) const {
+  const auto* const muon = static_cast<const Muon*>(groups[group]->settings(typeid(Muon)));
+  return muon != nullptr && muon->hyperball ? muon : nullptr;
 }
 
 void Registry::require_layout(const ParameterInfo& param, const StateLayout& state) const {
@@ -169,7 +176,8 @@ void Registry::require_layout(const ParameterInfo& param, const StateLayout& sta
   const StateLayout needed = layout_of(param);
   require(state == needed, "parameter ", Quoted{param.name}, " has ", state,
           ", but its group now calls for ", needed,
-          "; settings that shape the state, such as amsgrad, normuon, max_precond_dim and "
+          "; settings that shape the state, such as amsgrad, normuon, hyperball, kl, "
+          "max_precond_dim and "
           "master_weights, cannot change while there is state");
 }
 

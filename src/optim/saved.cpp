@@ -10,13 +10,15 @@ void require_fit(const SavedParameter& saved, const ParameterInfo& param, const 
                  const LoadOptions& options) {
   const Shape& shape = param.window.partition.shape();
   const ScalarType type = param.weight.tensor.type;
-  require(saved.role == rule.name, "its role is ", escaped(saved.role), "; expected ", rule.name);
+  require(saved.role == rule.name || (options.weights_only && !saved.is_constant()), "its role is ",
+          escaped(saved.role), "; expected ", rule.name);
   require(saved.partition.shape() == shape, "its shape is ", saved.partition.shape(), "; expected ",
           shape);
-  require(saved.type() == type, "its type is ", name_of(saved.type()), "; expected ",
+  const bool converts = options.weights_only && saved.complex == is_complex(type);
+  require(saved.type() == type || converts, "its type is ", name_of(saved.type()), "; expected ",
           name_of(type));
-  require(saved.has_weight || !options.weights,
-          "it was saved without its weights; load it without them too");
+  require(saved.has_weight || !options.weights, "it was saved without its weights",
+          options.weights_only ? "" : "; load it without them too");
 }
 
 // A group takes the settings that its parameters were saved with, or else those of its number.
@@ -135,6 +137,7 @@ Restoration match(const Manifest& manifest, const Registry& registry, const Cont
   for_matches([&](const SavedParameter& saved, const ParameterInfo& param) {
     require_fit(saved, param, *registry.groups[param.group], options);
   });
+  if (options.weights_only) return restoration;
   if (options.settings) {
     adopt_groups(restoration, registry, stored.groups);
     restoration.controls.max_gradient_norm = stored.controls.max_gradient_norm;

@@ -27,6 +27,12 @@ json group_json(AnyRule& rule) {
   return fields;
 }
 
+void fill_in(json& object, const json& defaults) {
+  if (!object.is_object() || !defaults.is_object()) return;
+  for (const auto& [key, value] : defaults.items())
+    fill_in(*object.emplace(key, value).first, value);
+}
+
 // Null for a rule of another program's.
 std::unique_ptr<AnyRule> built_in_rule(std::string_view role) {
   std::unique_ptr<AnyRule> rule;
@@ -38,8 +44,13 @@ std::unique_ptr<AnyRule> built_in_rule(std::string_view role) {
 
 }  // namespace
 
+SavedGroup SavedGroup::of(AnyRule& rule) {
+  return {rule.name, dumped(group_json(rule), -1, "a setting")};
+}
+
 void SavedGroup::read_into(AnyRule& rule, std::size_t number) const {
-  const json object = json::parse(settings);
+  json object = json::parse(settings);
+  if (const auto defaults = rule.with_defaults()) fill_in(object, group_json(*defaults));
   const Field group{&object, concat("settings.groups[", number, "]")};
   rule.each_field([&](const char* name, auto& value) { read_setting(group[name], value); });
 }

@@ -52,12 +52,7 @@ void read_setting(const Field& field, T& value) {
     }
     value = Schedule(entries);
   } else if constexpr (HasFields<T>) {
-    T::fields(value, [&]<class Member>(const char* name, Member& member) {
-      // Older checkpoints lack these.
-      const bool is_newer = std::is_same_v<Member, Deflation> || std::string_view(name) == "rcond";
-      if (is_newer && !field.value->contains(name)) return void(member = {});
-      read_setting(field[name], member);
-    });
+    T::fields(value, [&](const char* name, auto& member) { read_setting(field[name], member); });
   } else {
     value = field.as<T>();
   }

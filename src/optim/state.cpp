@@ -1,8 +1,22 @@
 #include <kmuon/optim/optimizer_state.hpp>
 
 #include <kmuon/optim/owners.hpp>
+#include <kmuon/optim/zero_weights.hpp>
 
 namespace kmuon::detail {
+
+HostCopy::HostCopy(const Device& device, const Tensor& original)
+    : tensor(contiguous(nullptr, original.type, original.shape, Order::row_major)),
+      ordered_(device.allocate("kmuon::optim::ordered", tensor.shape.size() * size_of(tensor.type),
+                               false)) {
+  tensor.data = ordered_.bytes.data();
+  device.copy(original, tensor);
+  device.wait();
+  if (!ordered_.copy) return;
+  staged_.resize(ordered_.bytes.size());
+  ordered_.copy(ordered_.bytes, staged_.data(), true);
+  tensor.data = staged_.data();
+}
 
 const Region& State::allocate(const Device& device, const ParameterInfo& param,
                               const std::string& name, bool zeroed) {
@@ -42,6 +56,7 @@ void OptimizerState::require_whole() const {
 void OptimizerState::replace_state(Index i, State state, Index clock) {
   kept(i) = {std::move(state)};
   registry.params[i].clock = clock;
+  registry.params[i].has_new_state = true;
   is_placed_ = false;
 }
 
@@ -78,6 +93,7 @@ void OptimizerState::prepare_first_steps(bool stepping) {
     if (starts || !state(i).layout.buffers.empty())
       replace_state(i, starts ? fresh_state(i, true) : State{}, 0);
   }
+  if (stepping) look_for_weights(*device_, registry, comm.rank());
 }
 
 bool OptimizerState::has_upkeep(Index i) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ostream>
+#include <utility>
 
 namespace kmuon {
 
@@ -42,6 +43,24 @@ Partition Partition::flat_buffer(const Shape& shape, Index offset, Index buffer_
   return partition;
 }
 
+Partition Partition::grid(const Shape& shape, detail::Grid cuts) {
+  if (cuts.cuts.empty()) return replicated(shape);
+  for (const auto [axis, parts] : cuts.cuts)
+    require(axis >= 0 && axis < shape.rank() && parts >= 1, "shape ", shape, " has no axis ", axis,
+            " to cut into ", parts);
+  Partition partition(PartitionKind::rows, shape);
+  partition.grid_ = std::move(cuts);
+  return partition;
+}
+
+detail::Grid Partition::as_grid(int world) const {
+  if (kind_ == PartitionKind::replicated || is_flat()) return {};
+  if (!is_grid()) return {{{axis_, world / detail::spread_of(*this, world).replicas}}};
+  require(grid_.shards() == world, "a grid of ", grid_.shards(), " does not fit a world of ",
+          world);
+  return grid_;
+}
+
 Partition Partition::along(PartitionKind kind, const Shape& shape, Along axis, Padding padding) {
   require(shape.rank() >= 1, "a scalar has no axis to cut into ", name_of(kind));
   Partition partition(kind, shape);
@@ -52,6 +71,7 @@ Partition Partition::along(PartitionKind kind, const Shape& shape, Along axis, P
 
 detail::Spread detail::spread_of(const Partition& partition, int world) {
   require(world >= 1, "the world has ", world, " ranks; expected at least 1");
+  require(!partition.is_grid(), "only a step takes a tensor that is cut into a grid");
   const Index size = partition.shape().size();
   if (partition.kind() == PartitionKind::replicated) return {1, size, size, 0, world};
   if (partition.is_flat())
@@ -72,6 +92,13 @@ detail::Spread detail::spread_of(const Partition& partition, int world) {
 Shard Partition::shard(Place place) const {
   require(place.rank >= 0 && place.rank < place.world, "there is no rank ", place.rank,
           " in a world of ", place.world);
+  if (is_grid()) {
+    const detail::Box box = as_grid(place.world).box_of(shape_, place.rank);
+    Shard block{shape_};
+    for (const auto [axis, parts] : grid_.cuts)
+      block.shape = block.shape.with(axis, box[axis].size());
+    return block;
+  }
   const detail::Spread cut = detail::spread_of(*this, place.world);
   const Index number = place.rank / cut.replicas;
   Shard result{shape_, cut.lines, cut.start(number), cut.length(number), cut.replicas};
@@ -87,6 +114,11 @@ Shard Partition::shard(Place place) const {
 }
 
 std::ostream& operator<<(std::ostream& out, const Partition& partition) {
+  if (partition.is_grid()) {
+    for (const char* before = ""; const auto [axis, parts] : partition.grid_.cuts)
+      out << std::exchange(before, ", then ") << "axis " << axis << " in " << parts;
+    return out;
+  }
   out << name_of(partition.kind());
   if (partition.kind() == PartitionKind::units)
     out << ':' << partition.unit_count() << " of axis " << partition.axis();

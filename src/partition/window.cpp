@@ -1,15 +1,6 @@
 #include <kmuon/partition/window.hpp>
 
 namespace kmuon::detail {
-namespace {
-
-// The elements that one step along the partition's axis passes.
-Index elements_per_index(const Partition& partition) {
-  const Shape& shape = partition.shape();
-  return partition.is_flat() ? 1 : shape.size(partition.axis() + 1, shape.rank());
-}
-
-}  // namespace
 
 Tensor Window::held(const char* role, Tensor view) const {
   const bool replicated = partition.kind() == PartitionKind::replicated;
@@ -25,15 +16,19 @@ Tensor Window::whole(const Tensor& held) const {
   if (partition.kind() == PartitionKind::replicated) return held;
   Tensor tensor = held;
   tensor.shape = partition.shape();
-  const Index stride = held.strides[partition.axis()];
+  Index before = 0;  // of the first held element
   if (partition.is_flat()) {
     tensor = contiguous(held.data, held.type, partition.shape(), Order::row_major);
-    for (Index& axis_stride : tensor.strides) axis_stride *= stride;
+    for (Index& axis_stride : tensor.strides) axis_stride *= held.strides[0];
+    before = shard.first * held.strides[0];
+  } else {
+    const Box box =
+        partition.as_grid(place.world).box_of(tensor.shape, place.rank / shard.replicas);
+    for (int axis = 0; axis < tensor.shape.rank(); ++axis)
+      before += box[axis].first * held.strides[axis];
   }
-  if (held.data != nullptr && held.shape.size() > 0) {
-    const Index before = shard.first / elements_per_index(partition) * stride;
+  if (held.data != nullptr && held.shape.size() > 0)
     tensor.data = static_cast<std::byte*>(held.data) - before * size_of(held.type);
-  }
   return tensor;
 }
 

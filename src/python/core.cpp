@@ -142,7 +142,7 @@ void bind(nb::module_& core) {
            nb::arg().none(), nb::arg().none(), nb::arg().none())
       .def("make_capturable", &Stepper::make_capturable)
       .def("borrow_rate", &Stepper::borrow_rate, nb::arg(), nb::arg().none())
-      .def("add_group", &Stepper::add_group, nb::arg(), nb::arg().none())
+      .def("add_group", &Stepper::add_group)
       .def("configure", &Stepper::configure)
       .def("add", &Stepper::add)
       .def("clocks", &Stepper::clocks)

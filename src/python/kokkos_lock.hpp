@@ -22,7 +22,10 @@ class KokkosLock {
  public:
   explicit KokkosLock(const Context& context) : stream_(std::get<2>(context)) {
     const auto [threads, wanted, stream] = context;
-    if (kokkos_ == nullptr) start(threads, wanted);
+    if (gpu_ < 0) {
+      detail::start_kokkos_for_good(threads, wanted, has_gpu);
+      gpu_ = wanted;
+    }
     detail::require(!stream || (has_gpu && wanted == gpu_), "a tensor is on GPU ", wanted,
                     ", but kmuon uses one GPU in a process, and has started on GPU ", gpu_);
     detail::admit_this_thread();
@@ -45,15 +48,7 @@ class KokkosLock {
   static void after_fork() { mutex_.unlock(); }
 
  private:
-  // Python may leave arrays and threads alive at exit, so Kokkos ends only where it must.
-  static void start(int threads, int gpu) {
-    kokkos_ = new detail::QuietKokkos(threads, has_gpu ? gpu : -1);
-    gpu_ = gpu;
-    if (has_gpu || Kokkos::Tools::profileLibraryLoaded()) std::atexit([] { delete kokkos_; });
-  }
-
-  static inline const detail::QuietKokkos* kokkos_ = nullptr;
-  static inline int gpu_ = 0;
+  static inline int gpu_ = -1;  // until Kokkos has started
   static inline std::mutex mutex_;
   std::optional<std::uintptr_t> stream_;
   nb::gil_scoped_release released_;

@@ -16,14 +16,18 @@ inline TensorRef<> as_matrix(TensorRef<> tensor) {
   return tensor;
 }
 
-/// The whole tensor's shape, and the axis that is sharded: its first, its last, or none.
-using Sharding = std::tuple<std::vector<Index>, std::optional<int>>;
+/// The whole tensor's shape, and each cut's axis and parts. A block of a flat weight has instead
+/// its offset there, and that weight's size.
+using Sharding = std::tuple<std::vector<Index>, std::vector<std::tuple<int, int>>,
+                            std::optional<std::tuple<Index, Index>>>;
 
 inline Partition partition_of(const Sharding& sharding) {
-  const auto& [extents, axis] = sharding;
+  const auto& [extents, cuts, in_buffer] = sharding;
   const Shape shape{std::span(extents)};
-  if (!axis) return Partition::replicated(shape);
-  return *axis == 0 ? Partition::rows(shape) : Partition::cols(shape);
+  if (in_buffer) return Partition::flat_buffer(shape, get<0>(*in_buffer), get<1>(*in_buffer));
+  detail::Grid grid;
+  for (const auto& [axis, parts] : cuts) grid.cuts.push_back({axis, parts});
+  return Partition::grid(shape, grid);
 }
 
 class Stepper {
@@ -47,11 +51,16 @@ class Stepper {
     core_->visit([](auto& optimizer, const auto&) { optimizer.capturable(true); });
   }
 
-  /// Collective, with a transport. Its parameters are then sharded over that one's ranks.
-  void add_group(const std::string& role, const nb::object& transport) {
-    const Communicator within = communicator_over(transport);
+  /// This rank holds that shard of each of its parameters. With several, it is collective.
+  void add_group(const std::string& role, int shard, int shards) {
     const KokkosLock lock(context_);
-    groups_.push_back(within.size() > 1 ? core_->add_group(role, within) : core_->add_group(role));
+    groups_.push_back(core_->add_group(role));
+    if (shards == 1) return;
+    core_->visit([&](auto& optimizer, const auto&) {
+      detail::state_of(optimizer).registry.meshes.back() =
+          detail::Mesh::of_copies(static_cast<int>(groups_.size()),
+                                  optimizer.communicator().all_gather(Place{shard, shards}));
+    });
   }
 
   void configure(int group, const std::string& settings) {
@@ -80,12 +89,14 @@ class Stepper {
            const Form& form, const std::map<std::string, Array>& state, Index clock) {
     const KokkosLock lock(context_);
     core_->visit([&]<class Exec>(Optimizer<Exec>& optimizer, const Exec& exec) {
+      const Partition partition = partition_of(sharding);
       std::map<std::string, detail::Borrowed> lent;
       for (const auto& [key, buffer] : state)
         lent[key].tensor = detail::writable<Exec>(detail::ref_for(exec, written(buffer)));
       parameters_.push_back(optimizer.add(detail::handle_of(groups_.at(group)), name,
-                                          detail::ref_for(exec, written(weight)),
-                                          partition_of(sharding), form_of(form)));
+                                          detail::ref_for(exec, written(weight)), partition,
+                                          form_of(form)));
+      is_flat_.push_back(partition.is_flat());
       // In PyTorch the weights always win over their master, which spares the optimizer a copy.
       detail::concerning(
           [&] { detail::state_of(optimizer).borrow_state(parameters_.back().index, lent, clock); },
@@ -129,7 +140,7 @@ class Stepper {
           continue;
         }
         const TensorRef<> gradient =
-            reader.read(given, [&](const View& view) { return gradient_from(view); });
+            reader.read(given, [&](const View& view) { return gradient_from(view, is_flat_[i]); });
         if (is_same(gradient, gradients_[i])) continue;
         optimizer.set_gradient(parameters_[i], detail::ref_for(exec, gradient));
         gradients_[i] = gradient;
@@ -164,11 +175,11 @@ class Stepper {
   }
 
  private:
-  [[nodiscard]] TensorRef<> gradient_from(const View& view) const {
+  [[nodiscard]] TensorRef<> gradient_from(const View& view, bool is_flat) const {
     require(
         (view.device.device_type != nb::device::cpu::value) == std::get<2>(context_).has_value(),
         "a gradient is on another device than its parameter");
-    return as_matrix(tensor_of(view));
+    return is_flat ? tensor_of(view) : as_matrix(tensor_of(view));
   }
 
   static bool is_same(const TensorRef<>& a, const TensorRef<>& b) {
@@ -179,6 +190,7 @@ class Stepper {
   std::optional<detail::AnyOptimizer> core_;
   std::vector<detail::BuiltInGroup> groups_;
   std::vector<Parameter> parameters_;
+  std::vector<bool> is_flat_;
   std::vector<TensorRef<>> gradients_;  // as the core has them, which checks each new one
 };
 

@@ -5,14 +5,15 @@
 
 namespace kmuon::detail {
 
-/// Calls visit(name, field) on each field that has a name there, however deep it lies.
+/// Calls visit(name, field) on each field that has a name there, however deep it lies. Of two with
+/// one name, such as SOAP's `eps` and that of its Newton–Schulz, only the first has it.
 template <class T, class Visit>
-void each_setting(T& settings, const Visit& visit) {
+void each_setting(T& settings, const Visit& visit, std::vector<std::string_view>& taken) {
   T::fields(settings, [&]<class Type>(const char* name, Type& field) {
     if constexpr (HasFields<Type>) {
-      each_setting(field, visit);
+      each_setting(field, visit, taken);
     } else if constexpr (!std::is_same_v<Type, std::optional<Variant>>) {
-      visit(name, field);
+      if (std::ranges::count(taken, name) == 0) visit(taken.emplace_back(name).data(), field);
     }
   });
 }
@@ -21,22 +22,21 @@ template <class T>
 std::vector<std::string_view> setting_names() {
   T settings;
   std::vector<std::string_view> names;
-  each_setting(settings, [&](const char* name, auto&) { names.emplace_back(name); });
+  each_setting(settings, [](const char*, auto&) {}, names);
   return names;
 }
 
 /// Calls action(field) on the one field of that name.
 template <class T, class Action>
 void with_setting(T& settings, std::string_view name, const Action& action) {
-  bool found = false;
-  each_setting(settings, [&](const char* own, auto& field) {
-    if (own != name) return;
-    found = true;
-    action(field);
-  });
-  if (found) return;
-  throw InvalidArgument(
-      concat("unknown setting ", Quoted{name}, "; expected one of ", joined(setting_names<T>())));
+  std::vector<std::string_view> names;
+  const auto act = [&](const char* own, auto& field) {
+    if (own == name) action(field);
+  };
+  each_setting(settings, act, names);
+  if (std::ranges::count(names, name) == 0)
+    throw InvalidArgument(
+        concat("unknown setting ", Quoted{name}, "; expected one of ", joined(names)));
 }
 
 /// As in a manifest. Besides, a schedule may be a name, and a switch may be 0 or 1.

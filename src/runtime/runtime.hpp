@@ -56,12 +56,11 @@ class AnyOptimizer {
     return device_ ? action(*on_device_, *device_) : action(*on_host_, HostExec{});
   }
 
-  /// With its default settings, and perhaps a sub-communicator.
-  BuiltInGroup add_group(std::string_view role, const auto&... within) {
+  /// With its default settings.
+  BuiltInGroup add_group(std::string_view role) {
     BuiltInGroup group;
     with_role(role, [&](const auto& settings) {
-      visit(
-          [&](auto& optimizer, const auto&) { group = optimizer.add_group(settings, within...); });
+      visit([&](auto& optimizer, const auto&) { group = optimizer.add_group(settings); });
     });
     return group;
   }

@@ -188,6 +188,7 @@ TEST_CASE("every mistake is a status and a message, and changes nothing") {
   CHECK_STATUS(invalid, "is not a matrix", add({1, {4}}));
   CHECK_STATUS(invalid, "destroy them first", kmuon_finalize());
   CHECK_STATUS(KMUON_BAD_FILE, "no/such", kmuon_load(c.optimizer, "no/such"));
+  CHECK_STATUS(KMUON_BAD_FILE, "no/such", kmuon_load_weights(c.optimizer, "no/such"));
   kmuon_optimizer* other = nullptr;
   CHECK_STATUS(invalid, "MPI", kmuon_create_on_ranks(KMUON_HOST, 0, &other));
   double lr = 0;

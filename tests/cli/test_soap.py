@@ -29,6 +29,21 @@ class Soap(ProgramTest):
         u = np.linalg.svd(first["wide"])[0]
         self.assertLess(error(out["wide"], -0.5 * u @ np.sign(u.T @ second["wide"])), 1e-4)
 
+    def test_the_newer_rules_take_their_steps_and_resume(self):
+        self.save("p", {name: noise(*a.shape, dtype=float) for name, a in self.load("p").items()})
+        more = (
+            "--soap-kl --soap-orthogonalize --hyperball --schedule polar-express --steps 9".split()
+        )
+        self.start("g0", "g1", more=[*more, "--soap-weight-decay", "0"])
+        start, out = self.load("p"), self.load("out")
+        sigma = np.linalg.svd(out["wide"] - start["wide"], compute_uv=False)
+        np.testing.assert_allclose(sigma, 0.5 * np.sqrt(50), rtol=1e-3)
+        self.assertAlmostEqual(np.linalg.norm(out["muon"]), np.linalg.norm(start["muon"]), 12)
+        self.start("g0", "g1", "g2", "g3", "g4", more=more)
+        expected = self.load("out")
+        self.start("g0", "g1", "g2", more=more)
+        np.testing.assert_equal(self.resumed(), expected)
+
     def resumed(self, **options):
         self.succeed(*"step --resume ck --out out --grads g3 g4".split(), **options)
         return self.load("out")
@@ -57,6 +72,7 @@ class Soap(ProgramTest):
     def test_bad_calls_are_refused_by_cause(self):
         for flags, cause in {
             "--soap absent": "--soap",
+            "--hyperball": 'parameter "muon" is all zeros',
             "--soap w_bias": "matrix",
             "--soap w --soap-beta2 1": "SOAP's beta2",
             "--soap w --soap-precondition-frequency 0": "precondition_frequency is 0",

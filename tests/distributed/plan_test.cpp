@@ -15,6 +15,16 @@ using namespace detail;
 
 TEST_SUITE_BEGIN("distributed");
 
+Grid random_grid(const Shape& shape, int world, std::mt19937& random) {
+  Grid grid;
+  for (int parts = 2; world > 1; ++parts) {
+    for (; world % parts == 0; world /= parts)
+      grid.cuts.push_back({static_cast<int>(random() % shape.rank()), parts});
+  }
+  std::ranges::shuffle(grid.cuts, random);
+  return grid;
+}
+
 void add_random_tensor(Planned& planned, std::mt19937& random) {
   const auto up_to = [&](Index most) { return 1 + static_cast<Index>(random() % most); };
   const int world = planned.settings.world;
@@ -29,7 +39,8 @@ void add_random_tensor(Planned& planned, std::mt19937& random) {
       Partition::flat(shape),
       Partition::flat_buffer(shape, offset, offset + shape.size() + up_to(300)),
       Partition::units(shape, world % 2 == 0 ? 2 : 1,
-                       random() % 2 == 0 ? Along::first_axis : Along::last_axis)};
+                       random() % 2 == 0 ? Along::first_axis : Along::last_axis),
+      Partition::grid(shape, random_grid(shape, world, random))};
   MatrixForm form{random() % 2 == 0 ? Fold::flatten : Fold::stack, random() % 2 == 0, up_to(2)};
   if (random() % 2 == 0) {
     std::vector<int> axes(shape.rank());
@@ -54,13 +65,31 @@ Index number_of(const ShardedProblem& tensor, const Area& area, Index row, Index
          stack.columns.offset(at.column);
 }
 
+int holder_of(const ShardedProblem& tensor, Index number) {
+  const auto& [grid, spread, mesh] = tensor.sharding;
+  if (spread.line > 0)
+    return static_cast<int>((number % spread.line + spread.shift) / spread.block);
+  std::array<Index, max_rank> index{}, size{};
+  for (int axis = tensor.shape.rank(); axis-- > 0; number /= size[axis]) {
+    size[axis] = tensor.shape[axis];
+    index[axis] = number % size[axis];
+  }
+  Index holder = 0;
+  for (const auto [axis, parts] : grid.cuts) {
+    const Index block = (size[axis] + parts - 1) / parts, own = index[axis] / block;
+    holder = holder * parts + own;
+    size[axis] = std::min(block, size[axis] - own * block);
+    index[axis] %= block;
+  }
+  return static_cast<int>(holder);
+}
+
 void check_patches(const ShardedProblem& tensor, const Area& area) {
-  const Spread& spread = tensor.sharding.spread;
   std::multimap<Index, int> expected;
   for (Index i = 0; i < area.size(); ++i) {
     const Index number = number_of(tensor, area, area.corner.row + i / area.columns,
                                    area.corner.column + i % area.columns);
-    expected.emplace(number, (number % spread.line + spread.shift) / spread.block);
+    expected.emplace(number, holder_of(tensor, number));
   }
   std::multimap<Index, int> found;
   const auto [first, end] = tensor.shards_of(area);

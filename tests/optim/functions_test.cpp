@@ -2,7 +2,6 @@
 #include <numeric>
 
 #include "rule/dion2.hpp"
-#include "rule/hyperball.hpp"
 #include "rule/muon_eq.hpp"
 #include "support/folder.hpp"
 #include "support/ranks.hpp"
@@ -98,7 +97,9 @@ TEST_CASE("functions follow plain loops on shards, through restarts on other wor
     optimizer.distribution().strategy = stage == 0 ? Strategy::gram : Strategy::automatic;
     const std::vector<AnyGroup> groups{
         optimizer.add_group(MuonEq{0.1, 0.5, exact}),
-        optimizer.add_group(Hyperball{0.1, 0.5, exact}), optimizer.add_group(Dion2{0.1, 0.5}),
+        optimizer.add_group(
+            Muon{.lr = 0.1, .momentum = 0.5, .nesterov = false, .ns = exact, .hyperball = true}),
+        optimizer.add_group(Dion2{0.1, 0.5}),
         optimizer.add_group(
             Muon{0.1, 0, 0.5, false, AdjustLr::none, {.variant = Variant(WarmStart{})}})};
     std::vector<Array> weights, gradients;
@@ -129,6 +130,32 @@ TEST_CASE("functions follow plain loops on shards, through restarts on other wor
       CHECK(error(weights[i], shard(shape, expected)) < (rule == 2 ? 1e-5 : 1e-11));
     }
   }
+}
+
+TEST_CASE("Hyperball refuses a matrix of zeros on every rank, and not a shard of zeros") {
+  const Communicator comm = world();
+  const Partition partition = Partition::cols({2, 4, 5});
+  const auto shard = [&](const Dense& whole) {
+    return Array({2, 4, 5}, ScalarType::fp64).set(whole.values).shard(partition, comm.place());
+  };
+  Dense start{8, 5};
+  start(0, 0) = start(3, 4) = start(7, 2) = 1;
+  start(4, 0) = -0.0;
+  const Array w = shard(start), g = shard(noise(8, 5, 1));
+  Optimizer<Exec> optimizer(Exec{}, comm);
+  optimizer.add(optimizer.add_group(Muon{.lr = 0.1, .normuon = true, .hyperball = true}), "w",
+                w.ref, g.ref, partition, {.fold = Fold::stack, .split = 2});
+  CHECK_REFUSED("matrix 2 of parameter \"w\" is all zeros", optimizer.step());
+  CHECK(w.values() == shard(start).values());
+
+  start(5, 1) = 2;
+  w.set(shard(start).values());
+  optimizer.step();
+  double squares = 0;
+  for (const double value : w.values()) squares += value * value;
+  const std::vector<double> all = comm.all_gather(squares);
+  CHECK(std::reduce(all.begin(), all.end()) == doctest::Approx(7).epsilon(1e-12));
+  CHECK((w.values().empty() || w.values() != shard(start).values()));
 }
 
 TEST_CASE("a variant that is a function starts afresh in each call on shards") {
@@ -191,7 +218,9 @@ TEST_CASE("a plan keeps a variant's state from call to call, for each matrix") {
 TEST_CASE("a function reads the master of 16-bit weights, after the caller's writes") {
   const auto w = view_of<BFloat16>(Dense{6, 10}), dw = view_of<BFloat16>(noise(6, 10, 1));
   Optimizer<Exec> optimizer;
-  optimizer.add(optimizer.add_group(Hyperball{.lr = 1e-3, .momentum = 0.5}), "w", w, dw);
+  optimizer.add(
+      optimizer.add_group(Muon{.lr = 1e-3, .momentum = 0.5, .nesterov = false, .hyperball = true}),
+      "w", w, dw);
   PlainFunctions plain{dense(fill(w, noise(6, 10, 2)))};
   plain.lr = 1e-3;
   for (int step = 0; step < 100; ++step) {  // each is less than a weight's rounding
@@ -199,6 +228,15 @@ TEST_CASE("a function reads the master of 16-bit weights, after the caller's wri
     plain.step(1, dense(dw));
   }
   CHECK(error(dense(w), plain.w) < 3e-3);
+}
+
+TEST_CASE("Hyperball refuses a rate that only a kernel can read") {
+  Optimizer<Exec> optimizer;
+  const auto group = optimizer.add_group(Muon{.hyperball = true});
+  optimizer.add(group, "w", view_of(eye(3)), view_of(eye(3)));
+  CHECK_REFUSED("hyperball", optimizer.capturable(true));
+  optimizer.borrow_rate(group, view_of(eye(1)));
+  CHECK_REFUSED("hyperball", optimizer.step());
 }
 
 TEST_CASE("polar() on an engine does what orthogonalize does, in place and in any layout") {

@@ -201,6 +201,40 @@ TEST_CASE("a load can leave out the weights, the settings, or parameters") {
   CHECK(model.optimizer.settings(Group<Muon>{model.group}).lr == 1e-3);
 }
 
+TEST_CASE("the weights alone load under another rule and type, from a master where there is one") {
+  const Communicator comm = world();
+  const Folder folder(comm);
+  const auto master_of = [](Seven& model) {
+    Array master = model.weight;
+    master.ref = model.optimizer.state(model.parameter, StateBuffer::master).value_or(master.ref);
+    return master;
+  };
+  using enum ScalarType;
+  for (const auto& [from, to] : {std::pair(fp64, fp32), {bf16, fp64}, {fp32, bf16}, {bf16, bf16}}) {
+    INFO(name_of(from), " to ", name_of(to));
+    Seven saved(comm, Muon{.lr = 0.5, .normuon = true}, {7, 3}, from);
+    saved.optimizer.step();
+    saved.optimizer.save(folder.path);
+    Seven model(comm, AdamW{.lr = 0}, {7, 3}, to);
+    model.optimizer.load(folder.path, {.weights_only = true});
+    CHECK(model.optimizer.steps() == 1);
+    model.optimizer.step();  // in which an old master would come back
+    const std::vector<double> exact = (from == to ? saved.weight : master_of(saved)).values();
+    CHECK(model.weight.values() == Array(model.weight.ref.shape, to).set(exact).values());
+    if (to == bf16) CHECK(master_of(model).values() == exact);
+    CHECK(model.optimizer.steps(model.parameter) == 2);
+  }
+
+  Seven(comm, AdamW{.lr = 1e5}).optimizer.save(folder.path);
+  Seven narrow(comm, Muon{}, {7, 3}, fp16);
+  const std::vector<double> before = narrow.weight.values();
+  CHECK_FAILS(BadFile, "too large for fp16",
+              narrow.optimizer.load(folder.path, {.weights_only = true}));
+  CHECK(narrow.weight.values() == before);
+  CHECK_REFUSED("weights_only",
+                narrow.optimizer.load(folder.path, {.weights = false, .weights_only = true}));
+}
+
 TEST_CASE("a partial load names what it passes over, and any load outlasts a save") {
   const Communicator comm = world();
   const Folder folder(comm);

@@ -16,61 +16,113 @@ const Soap quick_soap{.lr = 0.1,
                       .precondition_frequency = 3,
                       .max_precond_dim = 150};
 
-/// With the settings of `quick_soap`. As in the paper, its momentum is not rotated.
-struct PlainSoap {
-  Dense w, m{w.rows, w.cols}, v{w.rows, w.cols};
-  Dense left{w.rows, w.rows}, right{w.cols, w.cols};
-  Dense left_basis = eye(w.rows), right_basis = eye(w.cols);
-  int steps = -1;
+/// Plain SOAP, KL-SOAP, SOAP-Muon, and both together.
+Soap soap_variant(int number, Soap soap = quick_soap) {
+  soap.kl = number % 2 == 1;
+  soap.orthogonalize = number % 4 >= 2;
+  soap.ns.precision = Precision::fp64;
+  return soap;
+}
 
-  static bool rotates(const Dense& gram) { return gram.rows > 1 && gram.rows <= 150; }
+double root_mean_square(const Dense& a) { return norm(a) / std::sqrt(a.rows * a.cols); }
+
+/// With the settings of `soap_variant`. As in the papers, its momentum is not rotated, and it forms
+/// the inverses whole.
+struct PlainSoap {
+  struct Side {
+    Index size;
+    Dense gram{size, size}, basis = eye(size), eigenvalues{size, 1};
+
+    [[nodiscard]] bool rotates() const { return size > 1 && size <= 150; }
+    [[nodiscard]] double mean() const { return (filled(1, size, 1) * eigenvalues)(0, 0) / size; }
+    [[nodiscard]] Dense inverse(double damping) const {
+      const Dense diagonal = tabulate(size, size, [&](Index i, Index j) {
+        return i == j ? 1 / (eigenvalues(i, 0) + damping) : 0;
+      });
+      return transpose(basis) * diagonal * basis;
+    }
+  };
+
+  Dense w;
+  int variant = 0;
+  Dense m{w.rows, w.cols}, v{w.rows, w.cols};
+  Side left{w.rows}, right{w.cols};
+  int steps = -1;
 
   void step(const Dense& g) {
     if (++steps > 0) update(g);
-    left = 0.8 * left + 0.2 * (g * transpose(g));
-    right = 0.8 * right + 0.2 * (transpose(g) * g);
+    if (soap_variant(variant).kl) {
+      whiten(g);
+    } else {
+      left.gram = 0.8 * left.gram + 0.2 * (g * transpose(g));
+      right.gram = 0.8 * right.gram + 0.2 * (transpose(g) * g);
+    }
     if (steps % 3 != 0) return;
-    refresh(left_basis, left);
+    refresh(left);
     v = transpose(v);
-    refresh(right_basis, right);
+    refresh(right);
     v = transpose(v);
-    const Dense turned = left_basis * m * transpose(right_basis);
+    const Dense turned = left.basis * m * transpose(right.basis);
     v = tabulate(v.rows, v.cols, [&](Index i, Index j) {
       return std::max(v(i, j), turned(i, j) * turned(i, j) / 100);
     });
   }
 
-  /// Its side must be that of v's rows.
-  void refresh(Dense& basis, const Dense& gram) {
-    if (!rotates(gram)) return;
+  // It lets the two scales drift, which must change nothing, and damps each by its own.
+  void whiten(const Dense& g) {
+    const double size = root_mean_square(g);
+    for (Side* side : {&left, &right}) {
+      if (steps == 0) side->eigenvalues = filled(side->size, 1, size);
+    }
+    const double share =
+        steps == 0 ? 0 : 1e-6 * std::max(1.0, size / std::sqrt(left.mean() * right.mean()));
+    const Dense of_left = 1.0 / g.cols * (g * right.inverse(share * right.mean()) * transpose(g));
+    const Dense of_right = 1.0 / g.rows * (transpose(g) * left.inverse(share * left.mean()) * g);
+    for (const auto& [side, term] : {std::pair(&left, of_left), {&right, of_right}}) {
+      side->gram = 0.8 * side->gram + 0.2 * term;
+      const Dense turned = side->basis * term * transpose(side->basis);
+      for (Index i = 0; i < side->size && steps > 0; ++i)
+        side->eigenvalues(i, 0) = 0.8 * side->eigenvalues(i, 0) + 0.2 * turned(i, i);
+    }
+  }
+
+  /// It must be the side of v's rows.
+  void refresh(Side& side) {
+    if (!side.rotates()) return;
     if (steps == 0) {
-      basis = Svd(gram).vt;
+      side.basis = Svd(side.gram).vt;
       return;
     }
-    const Dense turned = basis * gram * transpose(basis);
-    std::vector<Index> order(gram.rows);
+    const Dense turned = side.basis * side.gram * transpose(side.basis);
+    std::vector<Index> order(side.size);
     std::iota(order.begin(), order.end(), 0);
     std::ranges::sort(order, std::greater{}, [&](Index i) { return turned(i, i); });
     const Dense sort =
-        tabulate(gram.rows, gram.rows, [&](Index i, Index j) { return order[i] == j; });
-    basis = gram_schmidt(sort * basis * gram);
+        tabulate(side.size, side.size, [&](Index i, Index j) { return order[i] == j; });
+    side.basis = gram_schmidt(sort * side.basis * side.gram);
+    side.eigenvalues = sort * side.eigenvalues;
     v = sort * v;
   }
 
   void update(const Dense& g) {
     m = 0.9 * m + 0.1 * g;
-    const Dense turned = left_basis * g * transpose(right_basis);
-    Dense n = left_basis * m * transpose(right_basis);
+    const Dense turned = left.basis * g * transpose(right.basis);
+    Dense n = 1 / (1 - std::pow(0.9, steps)) * (left.basis * m * transpose(right.basis));
     for (std::size_t i = 0; i < n.values.size(); ++i) {
       v.values[i] = 0.95 * v.values[i] + 0.05 * turned.values[i] * turned.values[i];
       n.values[i] /= std::sqrt(v.values[i] / (1 - std::pow(0.95, steps))) + 1e-8;
     }
-    w = 0.999 * w - 0.1 / (1 - std::pow(0.9, steps)) * (transpose(left_basis) * n * right_basis);
+    n = transpose(left.basis) * n * right.basis;
+    if (soap_variant(variant).orthogonalize) {
+      n = exact_ns(n);
+      n = 1 / root_mean_square(n) * n;
+    }
+    w = 0.999 * w - 0.1 * n;
   }
 };
 
-Dense plain_soap_after(Index steps, Index rows, Index cols, unsigned seed) {
-  PlainSoap plain{Dense{rows, cols}};
+Dense plain_soap_after(Index steps, Index rows, Index cols, unsigned seed, int variant = 0) {
+  PlainSoap plain{Dense{rows, cols}, variant};
   for (Index step = 0; step < steps; ++step) plain.step(noise(rows, cols, seed + step));
   return plain.w;
 }
@@ -78,19 +130,23 @@ Dense plain_soap_after(Index steps, Index rows, Index cols, unsigned seed) {
 TEST_SUITE_BEGIN("optim");
 
 TEST_CASE("SOAP follows the plain loop, on square matrices and where a side is over the limit") {
-  for (const auto& [rows, cols] : std::vector<Extents>{{20, 20}, {8, 200}, {200, 8}, {151, 160}}) {
+  const std::array<Extents, 4> all{{{20, 20}, {8, 200}, {200, 8}, {151, 160}}};
+  for (int trial = 0; trial < 13; ++trial) {
+    const auto [rows, cols] = all[trial / 4];
+    const int variant = trial % 4;
+    INFO("variant ", variant, " on ", trial / 4);
     const auto w = view_of<double>(Dense{rows, cols}), g = view_of<double>(Dense{rows, cols});
     const auto narrow = view_of<float, Left>(Dense{rows, cols});
     const auto narrow_g = view_of<float, Left>(Dense{rows, cols});
     Optimizer<Exec> optimizer;
-    const auto group = optimizer.add_group(quick_soap);
+    const auto group = optimizer.add_group(soap_variant(variant));
     const Parameter p = optimizer.add(group, "w", w, g);
     optimizer.add(group, "narrow", narrow, narrow_g);
     for (Index step = 0; step < 8; ++step) {
       fill(narrow_g, dense(fill(g, noise(rows, cols, step))));
       optimizer.step();
     }
-    const Dense expected = plain_soap_after(8, rows, cols, 0);
+    const Dense expected = plain_soap_after(8, rows, cols, 0, variant);
     CHECK(error(dense(w), expected) < 1e-9);
     CHECK(error(dense(narrow), expected) < 0.01);
     CHECK(optimizer.state(p, "left_gram.0").has_value() == (rows <= 150));
@@ -101,11 +157,13 @@ TEST_CASE("SOAP follows the plain loop, on square matrices and where a side is o
 // The first gradient leaves the long side a null space, in which any basis is as good as another.
 TEST_CASE(
     "SOAP starts from eigenvectors on both sides of an oblong matrix, and goes on from them") {
-  for (const auto& [rows, cols] : std::vector<Extents>{{12, 30}, {30, 12}, {1, 3}, {100, 130}}) {
+  const std::array<Extents, 4> all{{{12, 30}, {30, 12}, {1, 3}, {100, 130}}};
+  for (int trial = 0; trial < 7; ++trial) {
+    const auto [rows, cols] = all[trial / 2];
     const auto w = view_of<double>(Dense{rows, cols}), g = view_of<double>(Dense{rows, cols});
     Optimizer<Exec> optimizer;
-    const Parameter p = optimizer.add(optimizer.add_group(quick_soap), "w", w, g);
-    PlainSoap plain{Dense{rows, cols}};
+    const Parameter p = optimizer.add(optimizer.add_group(soap_variant(trial % 2)), "w", w, g);
+    PlainSoap plain{Dense{rows, cols}, trial % 2};
     const auto adopt = [&](const char* name, Dense& basis, const Dense& gram) {
       if (gram.rows == 1) return;
       Array found({gram.rows, gram.rows}, ScalarType::fp64);
@@ -120,8 +178,8 @@ TEST_CASE(
       optimizer.step();
       if (step > 0) continue;
       CHECK(dense(w) == Dense{rows, cols});
-      adopt("left_basis.0", plain.left_basis, plain.left);
-      adopt("right_basis.0", plain.right_basis, plain.right);
+      adopt("left_basis.0", plain.left.basis, plain.left.gram);
+      adopt("right_basis.0", plain.right.basis, plain.right.gram);
     }
     CHECK(error(dense(w), plain.w) < 1e-9);
   }
@@ -129,31 +187,34 @@ TEST_CASE(
 
 TEST_CASE("SOAP in a GPU's batches follows the plain loop") {
   detail::Stepper<GpuExecutor> stepper{Exec{}};
-  const AnyGroup group = stepper.add_group(quick_soap);
+  const std::array<AnyGroup, 2> groups{stepper.add_group(quick_soap),
+                                       stepper.add_group(soap_variant(3))};
   using View = Kokkos::View<double**, Right>;
   std::vector<std::pair<View, View>> all;
   const auto borrowed = [](const View& view) {
     return detail::Borrowed{detail::writable<Exec>(view), std::make_shared<View>(view)};
   };
-  for (const Index side : {9, 9, 9, 11, 100, 100}) {
+  for (const Index side : {9, 9, 9, 11, 100, 100, 9, 9}) {
     const auto& [w, g] = all.emplace_back(View("w", side, side), View("g", side, side));
-    stepper.registry.add(group, std::to_string(all.size()), borrowed(w), borrowed(g), {});
+    stepper.registry.add(groups[all.size() > 6], std::to_string(all.size()), borrowed(w),
+                         borrowed(g), {});
   }
   for (Index step = 0; step < 5; ++step) {
     for (unsigned seed = 0; const auto& [w, g] : all)
       fill(g, noise(g.extent_int(0), g.extent_int(0), 10 * seed++ + step));
     stepper.step();
   }
-  for (unsigned seed = 0; const auto& [w, g] : all)
-    CHECK(error(dense(w), plain_soap_after(5, w.extent_int(0), w.extent_int(0), 10 * seed++)) <
-          1e-8);
+  for (unsigned i = 0; i < all.size(); ++i) {
+    const Dense w = dense(all[i].first);
+    CHECK(error(w, plain_soap_after(5, w.rows, w.cols, 10 * i, i < 6 ? 0 : 3)) < 1e-8);
+  }
 }
 
 TEST_CASE("SOAP recovers from gradients of zero and huge ones, and then allocates nothing") {
-  for (const Index side : {6, 110}) {
+  for (const auto& [side, variant] : {std::pair(6, 0), {110, 0}, {6, 1}, {110, 3}}) {
     const auto w = view_of(Dense{side, side + 9}), g = view_of(Dense{side, side + 9});
     Optimizer<Exec> optimizer;
-    optimizer.add(optimizer.add_group(quick_soap), "w", w, g);
+    optimizer.add(optimizer.add_group(soap_variant(variant)), "w", w, g);
     for (const double scale : {0.0, 0.0, 0.0, 0.0, 1e-30, 1.0, 1e17, 1.0}) {
       fill(g, scale * noise(side, side + 9, optimizer.steps()));
       optimizer.step();
@@ -171,7 +232,10 @@ TEST_CASE("SOAP's bases wait for a gradient, also for one matrix of a stack") {
   const Array stack({2, 9, 9}, ScalarType::fp64), stack_g({2, 9, 9}, ScalarType::fp64);
   const auto w = view_of<double>(eye(9)), g = view_of<double>(Dense{9, 9});
   Optimizer<Exec> optimizer;
-  const auto group = optimizer.add_group(quick_soap);
+  int variant = 0;
+  SUBCASE("plain") {}
+  SUBCASE("KL-SOAP and SOAP-Muon") { variant = 3; }
+  const auto group = optimizer.add_group(soap_variant(variant));
   const Parameter p = optimizer.add(group, "w", w, g);
   const Parameter both =
       optimizer.add(group, "stack", stack.ref, stack_g.ref, {.fold = Fold::stack});
@@ -182,7 +246,7 @@ TEST_CASE("SOAP's bases wait for a gradient, also for one matrix of a stack") {
   CHECK(!optimizer.state(p, "left_basis.0"));
 
   stack_g.set(first.values);
-  PlainSoap plain{eye(9)};
+  PlainSoap plain{eye(9), variant};
   for (Index step = 0; step < 5; ++step) {
     plain.step(dense(fill(g, noise(9, 9, step))));
     optimizer.step();
@@ -223,6 +287,27 @@ TEST_CASE("SOAP in fp32 does not lift the rounding of a gradient of rank one") {
     // Each step but the first is the rate times the gradient's direction, and then decays.
     const double length = (1 - std::pow(1 - 3e-5, 299)) / 0.01;
     CHECK(error(dense(w), -length / norm(gradient) * gradient) < 0.01);
+  }
+}
+
+TEST_CASE("KL-SOAP takes the same steps at any scale, also where half of the inputs are dead") {
+  std::vector<Dense> ends;
+  for (const double scale : {1.0, 0x1p-30, 0x1p30}) {
+    const auto w = view_of(Dense{6, 12}), g = view_of(Dense{6, 12});
+    Optimizer<Exec> optimizer;
+    const Parameter p = optimizer.add(
+        optimizer.add_group(Soap{.eps = 0, .shampoo_beta = 0.5, .kl = true}), "w", w, g);
+    while (optimizer.steps() < 600) {  // in which the sides' scales would drift out of range
+      const Dense all = noise(6, 12, optimizer.steps());
+      fill(g, tabulate(6, 12, [&](Index i, Index j) { return j < 6 ? scale * all(i, j) : 0; }));
+      optimizer.step();
+    }
+    Array eigenvalues({6, 1}, ScalarType::fp32);
+    eigenvalues.ref = optimizer.state(p, "left_eigenvalues.0").value();
+    for (const double value : eigenvalues.values())
+      CHECK(std::abs(std::log10(value / scale)) < 1.5);
+    ends.push_back(dense(w));
+    CHECK(error(ends.back(), ends[0]) < 1e-4);
   }
 }
 
@@ -295,11 +380,12 @@ TEST_CASE("SOAP follows the plain loop on shards, through restarts on other worl
     };
     if (comm.rank() < ranks) {
       Optimizer<Exec> optimizer(Exec{}, part);
-      const auto group = optimizer.add_group(stage == 0 ? quick_soap : Soap{});
       std::vector<Array> weights, gradients;
       for (const Extents& e : sides) {
         weights.push_back(shard_of(Dense{e.rows, e.cols}));
         gradients.push_back(shard_of(Dense{e.rows, e.cols}));
+        const auto group =
+            optimizer.add_group(stage == 0 ? soap_variant(weights.size() - 1) : Soap{});
         optimizer.add(group, std::to_string(weights.size()), weights.back().ref,
                       gradients.back().ref, cut(e));
       }
@@ -315,7 +401,8 @@ TEST_CASE("SOAP follows the plain loop on shards, through restarts on other worl
         optimizer.step();
       }
       for (std::size_t i = 0; i < sides.size(); ++i) {
-        const Dense expected = plain_soap_after(optimizer.steps(), sides[i].rows, sides[i].cols, 0);
+        const Dense expected =
+            plain_soap_after(optimizer.steps(), sides[i].rows, sides[i].cols, 0, i);
         CHECK(error(weights[i], shard_of(expected)) < 1e-8);
       }
       optimizer.save(folder.path);

@@ -55,7 +55,9 @@ def whole(tensor):
 
 
 def like(p, tensor):
-    return distribute_tensor(tensor, p.device_mesh, p.placements) if type(p) is DTensor else tensor
+    if type(p) is not DTensor:
+        return tensor
+    return DTensor.from_local(tensor, p.device_mesh).redistribute(None, p.placements)
 
 
 def weights(model):
@@ -107,6 +109,14 @@ def assert_same(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=1e-9)
 
 
+def assert_resumes(model, name, folder):
+    optimizer = optimizer_of(name, model)
+    state = dict(enumerate(get_state_dict(model, optimizer)))
+    dcp.load(state, checkpoint_id=folder)
+    set_state_dict(model, optimizer, model_state_dict=state[0], optim_state_dict=state[1])
+    assert_same(step(model, optimizer, range(2, 5)), alone(name, 5))
+
+
 class Shards(unittest.TestCase):
     def test_each_layout_gives_the_steps_of_one_process(self):
         for name in OPTIMIZERS:
@@ -152,14 +162,94 @@ class Shards(unittest.TestCase):
             state = dict(enumerate(get_state_dict(model, optimizer)))
             dcp.save(state, checkpoint_id=FOLDER / f"{name}-{WORLD}")
             for folder in sorted(FOLDER.glob(f"{name}-*")):
-                model = sharded()
-                optimizer = optimizer_of(name, model)
-                state = dict(enumerate(get_state_dict(model, optimizer)))
-                dcp.load(state, checkpoint_id=folder)
-                set_state_dict(
-                    model, optimizer, model_state_dict=state[0], optim_state_dict=state[1]
+                assert_resumes(sharded(), name, folder)
+
+
+class AnySharding(unittest.TestCase):
+    """On four ranks."""
+
+    RULES = OPTIMIZERS | {
+        "hyperball": lambda groups, **more: OPTIMIZERS["muon"](groups, hyperball=True, **more),
+        "newer": lambda groups, **more: OPTIMIZERS["soap"](
+            groups, kl=True, orthogonalize=True, precision="fp64", **more
+        ),
+    }
+    GRID = functools.cache(lambda _: init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp")))
+
+    def fsdp_over_tensor_parallel(self):
+        """Layer 2 has 5 rows, in 2, 1, 1 and 1. Layer 4 is on FSDP2's own mesh alone."""
+        plan = {"0": ColwiseParallel(), "1": RowwiseParallel()}
+        plan |= {"2": ColwiseParallel(use_local_output=False), "3": RowwiseParallel()}
+        return fully_shard(
+            parallelize_module(network(), self.GRID()["tp"], plan), mesh=self.GRID()["dp"]
+        )
+
+    def test_fsdp2_on_top_of_tensor_parallelism_trains_and_resumes(self):
+        def train(model, optimizer, seeds):
+            for seed in seeds:
+                torch.manual_seed(seed)
+                optimizer.zero_grad()
+                model(torch.randn(9, 12, dtype=torch.float64)).square().mean().backward()
+                optimizer.step()
+            return weights(model)
+
+        one, model = network(), self.fsdp_over_tensor_parallel()
+        expected = train(one, optimizer_of("normuon", one), range(3))
+        assert_same(train(model, optimizer_of("normuon", model), range(3)), expected)
+        for name in OPTIMIZERS:
+            model = self.fsdp_over_tensor_parallel()
+            optimizer = optimizer_of(name, model)
+            step(model, optimizer, range(2))
+            dcp.save(
+                dict(enumerate(get_state_dict(model, optimizer))),
+                checkpoint_id=FOLDER / f"grid-{name}",
+            )
+            assert_same(step(model, optimizer, range(2, 5)), alone(name, 5))
+            assert_resumes(self.fsdp_over_tensor_parallel(), name, FOLDER / f"grid-{name}")
+
+    def assert_steps_as_one_process(self, tensors, cut, keys=None, **more):
+        for name, rule in self.RULES.items():
+            ends = []
+            for place in (cut, None):
+                model = nn.ParameterList(
+                    place(i, p.clone()) if place else p.clone() for i, p in enumerate(tensors)
                 )
-                assert_same(step(model, optimizer, range(2, 5)), alone(name, 5))
+                optimizer = rule(
+                    [{"params": model.parameters(), **(keys or {})}], **(more if place else {})
+                )
+                step(model, optimizer, range(2))
+                optimizer.load_state_dict(optimizer.state_dict())
+                ends.append(step(model, optimizer, range(2, 5)))
+            torch.testing.assert_close(
+                *ends, rtol=0, atol=1e-9, msg=lambda text, name=name: f"{name}: {text}"
+            )
+            self.assertTrue((ends[0][0] != tensors[0]).all())
+
+    def test_middle_axes_and_grids_with_uneven_and_empty_shards(self):
+        torch.manual_seed(0)
+        cases = [
+            ((5, 5, 3), [Shard(1)]),
+            ((4, 2, 3), [Shard(1)]),
+            ((5, 7), [Shard(0), Shard(1)]),
+            ((3, 3, 5), [Shard(2), Shard(1)]),
+            ((5, 4), [Shard(0), Shard(0)]),
+            ((3, 1, 4), [Shard(0), Shard(1)]),
+            ((4, 3, 2), [Replicate(), Shard(1)]),
+        ]
+
+        def cut(i, p):
+            return distribute_tensor(p, MESH if len(cases[i][1]) == 1 else self.GRID(), cases[i][1])
+
+        tensors = [torch.randn(shape, dtype=torch.float64) for shape, _ in cases]
+        self.assert_steps_as_one_process(tensors, cut)
+
+    def test_blocks_on_replicas_and_on_shards(self):
+        torch.manual_seed(0)
+        flat, keys = [torch.randn(45, dtype=torch.float64)], {"blocks": [(0, (3, 3)), (9, (6, 6))]}
+        self.assert_steps_as_one_process(flat, lambda _, p: p, keys, **SHARED)
+        self.assert_steps_as_one_process(
+            flat, lambda _, p: distribute_tensor(p, MESH, [Shard(0)]), keys
+        )
 
 
 class Steps(unittest.TestCase):
@@ -216,11 +306,9 @@ class Steps(unittest.TestCase):
         assert_same(step(model, optimizer, range(3, 5)), alone("soap", 5))
 
     def test_mistakes_are_named_on_every_rank(self):
-        middle = distribute_tensor(torch.zeros(4, 4, 4), MESH, [Shard(1)])
         partial = DTensor.from_local(torch.zeros(4, 4), MESH, [Partial()])
-        for p, cause in [(middle, r"Shard\(dim=1\)"), (partial, "Partial")]:
-            with self.assertRaisesRegex(ValueError, f'"w": its placements are .{cause}'):
-                Muon([("w", p)])
+        with self.assertRaisesRegex(ValueError, '"w": its placements are .Partial'):
+            Muon([("w", partial)])
         p = torch.zeros(4, 4)
         optimizer = Muon([p], process_group=dist.group.WORLD)
         p.grad = torch.eye(4) * dist.get_rank()

@@ -8,7 +8,11 @@ import unittest
 
 SCRIPT = pathlib.Path(__file__).with_name("on_ranks.py")
 ON_THIS_MACHINE = "--rdzv-backend=c10d --rdzv-endpoint=localhost:0 --local-addr=localhost".split()
-CLASSES = {3: ["Shards", "Steps", "UnevenInputs"], 2: ["Shards", "Trainer"], 4: ["Shards"]}
+CLASSES = {
+    3: ["Shards", "Steps", "UnevenInputs"],
+    2: ["Shards", "Trainer"],
+    4: ["Shards", "AnySharding"],
+}
 
 
 class Torchrun(unittest.TestCase):

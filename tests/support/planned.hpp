@@ -19,9 +19,8 @@ struct Planned {
            Order order = Order::row_major) {
     const detail::Tensor model =
         detail::contiguous(nullptr, ScalarType::fp32, partition.shape(), order);
-    add_problems(tensors, {detail::spread_of(partition, settings.world), mesh.get()},
-                 partition.shape(), detail::matricize(model, form), model.type,
-                 [&](const detail::Block&) { return work; });
+    add_problems(tensors, {partition, *mesh}, partition.shape(), detail::matricize(model, form),
+                 model.type, [&](const detail::Block&) { return work; });
   }
   [[nodiscard]] detail::DistributedPlan plan() const {
     return make_distributed_plan(tensors, settings);

@@ -196,6 +196,13 @@ struct QuietKokkos {
   Kokkos::ScopeGuard guard;
 };
 
+/// For a host program that knows nothing of Kokkos. That may leave arrays and threads alive at
+/// exit, so Kokkos ends only where it must.
+inline void start_kokkos_for_good(int threads, int gpu, bool has_gpu) {
+  static const auto* const kokkos = new QuietKokkos(threads, has_gpu ? gpu : -1);
+  if (has_gpu || Kokkos::Tools::profileLibraryLoaded()) std::atexit([] { delete kokkos; });
+}
+
 /// Before 3.7, only the thread that started Kokkos may launch with OpenMP. Once that thread has
 /// called this, so may any other that calls it, one at a time.
 inline void admit_this_thread() {

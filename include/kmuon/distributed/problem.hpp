@@ -28,8 +28,12 @@ struct Mesh {
 
 /// One tensor's shards, each held by `replicas()` ranks.
 struct ShardPlacement {
-  Spread spread;
-  const Mesh* mesh;
+  ShardPlacement() = default;
+  ShardPlacement(const Partition& partition, const Mesh& ranks);
+
+  Grid grid{};      // without cuts, each shard is a range of row-major elements
+  Spread spread{};  // a DTensor's has only its replicas
+  const Mesh* mesh = nullptr;
 
   [[nodiscard]] int shards() const { return mesh->size / spread.replicas; }
   [[nodiscard]] int replicas() const {

@@ -21,11 +21,13 @@ enum class StateBuffer : std::uint8_t {
   master,             ///< the fp32 copy of 16-bit weights
   row_moment,         ///< NorMuon's: one number for each output, all of them on every rank
   weight,
+  radius,  ///< Hyperball's: one number for each matrix, all of them on every rank
 };
 
-constexpr detail::Spellings<6> spellings(StateBuffer) {
+constexpr detail::Spellings<7> spellings(StateBuffer) {
   return {"buffer",
-          {"momentum", "second_moment", "max_second_moment", "master", "row_moment", "weight"}};
+          {"momentum", "second_moment", "max_second_moment", "master", "row_moment", "weight",
+           "radius"}};
 }
 
 /// A caller's own strings in a checkpoint.

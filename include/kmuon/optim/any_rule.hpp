@@ -26,6 +26,8 @@ class AnyRule {
   virtual ~AnyRule() = default;
 
   [[nodiscard]] virtual std::unique_ptr<AnyRule> clone() const = 0;
+  /// Null for a rule that cannot be made without arguments.
+  [[nodiscard]] virtual std::unique_ptr<AnyRule> with_defaults() const = 0;
   /// From a clone. References to the settings stay valid.
   virtual void assign(const AnyRule& other) = 0;
   /// Null if they are of another type.
@@ -83,6 +85,13 @@ class RuleModel final : public AnyRule {
 
   [[nodiscard]] std::unique_ptr<AnyRule> clone() const override {
     return std::make_unique<RuleModel>(*this);
+  }
+  [[nodiscard]] std::unique_ptr<AnyRule> with_defaults() const override {
+    if constexpr (std::default_initializable<Rule>) {
+      return std::make_unique<RuleModel>(Rule{});
+    } else {
+      return nullptr;
+    }
   }
   void assign(const AnyRule& other) override { rule = static_cast<const RuleModel&>(other).rule; }
   void* settings(const std::type_info& type) override {

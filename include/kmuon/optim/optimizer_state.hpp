@@ -21,6 +21,8 @@ struct LoadOptions {
   /// the loss scale still continues if its settings are the saved ones.
   bool settings = true;
   bool partial = false;  ///< pass over parameters that only one side has, with a warning
+  /// The weights and nothing else, whatever rule and floating type they were saved under.
+  bool weights_only = false;
 };
 
 /// A checkpoint's metadata, and the parameters that a partial load has passed over.

@@ -46,7 +46,7 @@ class Preflight {
  public:
   /// Throws on every rank if one failed in its `preparation`, or if they differ. `squares` are
   /// those of this rank's gradients.
-  Decision decide(const Communicator& comm, const Registry& registry, const Controls& controls,
+  Decision decide(const Communicator& comm, Registry& registry, const Controls& controls,
                   const Attempt& preparation, std::span<const SumOfSquares> squares,
                   const Findings& own);
 

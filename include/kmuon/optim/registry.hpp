@@ -68,6 +68,9 @@ struct ParameterInfo {
   Matricized matricized{};  // no blocks under a rule without matrix work
   Index clock = 0;
   std::optional<Replica> replica{};
+  // For zero_weights.hpp: whether to look, and which matrices have weights in this rank's shard.
+  bool has_new_state = true;
+  std::vector<int> has_weights{};
 
   [[nodiscard]] const Borrowed& callers_weight() const {
     return replica ? replica->weight : weight;
@@ -110,6 +113,8 @@ class Registry {
   std::vector<ParameterInfo> params;
 
   [[nodiscard]] Processor processor() const { return processor_; }
+  /// The settings of a group that has `hyperball`; else null.
+  [[nodiscard]] const Muon* under_hyperball(int group) const;
   /// The state that a parameter's rule calls for.
   [[nodiscard]] StateLayout layout_of(const ParameterInfo& param) const {
     return groups[param.group]->layout(param.weight.tensor.type, param.matricized);

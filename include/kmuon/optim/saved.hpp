@@ -18,7 +18,9 @@ struct SavedGroup {
   std::string role;
   std::string settings;  // a JSON object
 
-  /// Throws InvalidArgument. A variant of the saved name stays in the rule.
+  static SavedGroup of(AnyRule& rule);
+  /// Throws InvalidArgument. A setting that it lacks takes its default. A variant of the saved name
+  /// stays in the rule.
   void read_into(AnyRule& rule, std::size_t number) const;
 };
 

@@ -47,6 +47,20 @@ struct DeviceOf final : Device {
   void wait() const override { wait_for(exec); }
 };
 
+/// A row-major copy of a tensor, which the host can read.
+class HostCopy {
+ public:
+  HostCopy(const Device& device, const Tensor& original);
+  HostCopy(const HostCopy&) = delete;
+  HostCopy& operator=(const HostCopy&) = delete;
+
+  Tensor tensor;
+
+ private:
+  Region ordered_;
+  std::vector<std::byte> staged_;
+};
+
 struct State {
   StateLayout layout{};
   std::map<std::string, Region, std::less<>> memory{};  // of the buffers that are here

@@ -6,7 +6,7 @@
 #include <iosfwd>
 
 #include <kmuon/core/names.hpp>
-#include <kmuon/core/shape.hpp>
+#include <kmuon/partition/grid.hpp>
 
 namespace kmuon {
 
@@ -106,7 +106,17 @@ class Partition {
 
   bool operator==(const Partition&) const = default;
 
+  // The rest is for kmuon itself.
+
+  /// That of a DTensor. Steps take it, and checkpoints and copies of shards do not.
+  static Partition grid(const Shape& shape, detail::Grid cuts);
+  [[nodiscard]] bool is_grid() const { return !grid_.cuts.empty(); }
+  /// It has no cuts if the partition is replicated or flat.
+  [[nodiscard]] detail::Grid as_grid(int world) const;
+
  private:
+  friend std::ostream& operator<<(std::ostream& out, const Partition& partition);
+
   Partition(PartitionKind kind, const Shape& shape) : kind_(kind), shape_(shape) {}
 
   static Partition along(PartitionKind kind, const Shape& shape, Along axis, Padding padding);
@@ -118,6 +128,7 @@ class Partition {
   Index units_ = 0;
   Index offset_ = 0;
   Index buffer_size_ = 0;
+  detail::Grid grid_;
 };
 
 /// Its kind and arguments, without the shape.

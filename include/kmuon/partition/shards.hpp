@@ -12,6 +12,7 @@ template <class ExecSpace>
 void copy_shard(const ExecSpace& exec, const Partition& partition, Place place, const Tensor& whole,
                 const Tensor& local, bool cutting) {
   const Shard shard = partition.shard(place);
+  const Spread spread = spread_of(partition, place.world);
   require(whole.shape == partition.shape(), "the whole tensor is ", whole.shape, "; expected ",
           partition.shape());
   require(local.shape == shard.shape, "the shard is ", local.shape, "; expected ", shard.shape,
@@ -21,8 +22,7 @@ void copy_shard(const ExecSpace& exec, const Partition& partition, Place place, 
   if (shard.shape.size() == 0) return;
 
   const ExecutorFor<ExecSpace> executor(exec);
-  const Lines there{elements(whole, row_major_order), shard.first,
-                    whole.shape.size() / shard.lines};
+  const Lines there{elements(whole, row_major_order), shard.first, spread.line};
   const Lines own{elements(local, row_major_order), 0, shard.shape.size() / shard.lines};
   map_matrices(executor, 1, {shard.lines, shard.length}, Copy{}, cutting ? there : own,
                cutting ? own : there);

@@ -16,6 +16,7 @@ from . import _core, _fork
 Form = tuple[str, bool, int, list[int], list[int], list[int], int]
 Context = tuple[int, int, int | None]
 Axes = int | Sequence[int]
+Blocks = Sequence[tuple[int, Sequence[int]]]
 
 # PyTorch calls AMD's GPUs "cuda" as well.
 DEVICES = ("cpu", "cuda") if _core.backend in ("Cuda", "HIP") else ("cpu",)

@@ -55,5 +55,7 @@ class Gradients:
             raise RuntimeError(
                 f"kmuon does not support sparse gradients, but {self._subject(i)} has one"
             )
-        gradient = _shards.local(_shards.placed_as(p, p.grad)).resolve_conj().resolve_neg()
+        part, placed = self.session.members[i].part, _shards.placed_as(p, p.grad)
+        own = part.view(placed) if part.blocks else _shards.local(placed)
+        gradient = own.resolve_conj().resolve_neg()
         return -gradient if self.session.negated[i] else gradient

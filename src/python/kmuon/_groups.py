@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 
 from . import _bridge, _core, _shards
+from ._parts import parts_of
 from ._rules import Group, Rule
 
 Place = tuple[int, int, Sequence[int], Sequence[int]]  # address, element size, shape and strides
@@ -53,11 +54,15 @@ def check(number: int, group: Group, rule: Rule) -> None:
     for index, p in enumerate(group["params"]):
         what = subject(name_of(number, group, index))
         with concerning(what):
-            form = rule.form(group, p.shape)
-            doubt = rule.role != "adamw" and p.ndim >= 2 and _core.check_form(p.shape, form)
             _shards.sharding(p)
-        if doubt:
-            _bridge.warn(f"{what}: {doubt}")
+            for shape in {part.shape: None for part in parts_of(p, group, rule)}:
+                form = rule.form(group, shape)
+                if (
+                    rule.role != "adamw"
+                    and len(shape) >= 2
+                    and (doubt := _core.check_form(shape, form))
+                ):
+                    _bridge.warn(f"{what}: {doubt}")
         try:
             _bridge.check_tensor(_shards.local(p), what)
         except (TypeError, ValueError) as refusal:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from torch import nn
 
+from . import _e3nn
 from ._layers import CONVOLUTIONS, words
 
 _HEAD_WORDS = {"head", "heads", "classifier", "logits"}
@@ -99,15 +100,24 @@ def _last_layer(parts: list[nn.Module]) -> nn.Module | None:
     if len(layers) > 1 and isinstance(end := layers[-1], CONVOLUTIONS):
         if end.out_channels < end.in_channels:
             return parts[-1]
-    linear = [p for p, layer in zip(parts, layers, strict=True) if isinstance(layer, nn.Linear)]
+    linear = [part for part, layer in zip(parts, layers, strict=True) if _is_linear(layer)]
     return linear[-1] if linear else None
+
+
+def _is_linear(layer: nn.Module) -> bool:
+    """A FullyConnectedNet is left out, as it mostly makes the weights of a tensor product."""
+    return isinstance(layer, nn.Linear) or _e3nn.kind_of(layer) in ("Linear", "TensorProduct")
 
 
 def _ends(head: nn.Module) -> list[nn.Module]:
     """The last layer of a head, or of each in a container of heads."""
     if isinstance(head, nn.ModuleList | nn.ModuleDict):
         return [end for one in head.children() for end in _ends(one)]
-    layers = [p for p in _parts(head) if any(weight.ndim > 1 for weight in p.parameters())]
+    layers = [
+        p
+        for p in _parts(head)
+        if _is_linear(p) or any(weight.ndim > 1 for weight in p.parameters())
+    ]
     return [end for end in layers[-1:] if not (_is_pretrained(end) or isinstance(end, _HEADLESS))]
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from torch import nn
 
+from . import _e3nn
 from ._rules import Group
 
 # The keys of a Muon group that make matrices of the tensor, or else why it is left to AdamW.
@@ -57,6 +58,8 @@ def _route(
     name: str, shape: tuple[int, ...], owner: nn.Module, parents: Sequence[nn.Module]
 ) -> Route:
     kind = words(type(owner).__name__)
+    if name == "weight" and _e3nn.kind_of(owner):
+        return _e3nn.route(owner, shape)
     if sum(side > 1 for side in shape) < 2 or 0 in shape:
         return "a vector"
     if {"bias", "biases"} & {*words(name)}:

@@ -11,7 +11,13 @@ from ._saved import carried, carrier_key
 
 _TITLES = {"muon": "Muon", "soap": "SOAP", "adamw": "AdamW", None: "another optimizer"}
 # The state that a setting adds.
-_BUFFERS = {"normuon": "row_moment", "master_weights": "master", "amsgrad": "max_exp_avg_sq"}
+_BUFFERS = {
+    "normuon": "row_moment",
+    "master_weights": "master",
+    "amsgrad": "max_exp_avg_sq",
+    "hyperball": "radius",
+    "kl": "eigenvalues",
+}
 
 
 def predates_adamw(group: Group) -> bool:
@@ -60,6 +66,11 @@ def refuse_other_rules(
                 )
 
 
+def _has(state: Group, buffer: str) -> bool:
+    """Of any side, matrix or block."""
+    return any(buffer in key for key in state)
+
+
 def refuse_other_state(
     number: int, saved: Group, own: Group, states: Mapping[Any, Group], params: list[torch.Tensor]
 ) -> None:
@@ -74,8 +85,9 @@ def refuse_other_state(
                 f"for its state; {_advice(own)}"
             )
         for setting, buffer in _BUFFERS.items():
-            is_due = saved.get(setting) and (buffer != "master" or p.element_size() == 2)
-            if is_due and not own.get(setting) and state and buffer not in state:
+            applies = {"master_weights": p.element_size() == 2, "kl": _has(state, "gram")}
+            is_due = saved.get(setting) and applies.get(setting, True)
+            if is_due and not own.get(setting) and state and not _has(state, buffer):
                 raise ValueError(
                     f"group {number} was saved with {setting}=True, but its {buffer} has not been "
                     f"loaded; make the optimizer with {setting}=True"

@@ -22,6 +22,10 @@ class ParamGroups(list[Group]):
         return "\n".join(line for group in self for line in _describe(group))
 
 
+def _sides(blocks: _bridge.Blocks) -> str:
+    return " and ".join(" × ".join(map(str, shape)) for _, shape in blocks)
+
+
 def _describe(group: Group) -> Iterable[str]:
     named = group["params"]
     if "param_names" in group:  # an optimizer parts the names from the parameters
@@ -30,6 +34,7 @@ def _describe(group: Group) -> Iterable[str]:
     title += ", transposed" if group.get("transposed") else ""
     title += ", stacked" if group.get("fold") == "stack" else ""
     title += f", output axes {group['output_axes']}" if group.get("output_axes") else ""
+    title += f", blocks of {_sides(group['blocks'])}" if group.get("blocks") else ""
     yield f"{title}: {len(named)} tensors, {sum(p.numel() for _, p in named):,} weights"
     shapes = [" × ".join(map(str, p.shape)) for _, p in named]
     name_width = max((len(name) for name, _ in named), default=0)

@@ -88,6 +88,10 @@ class Optimizer(Joining):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
+        for group in (self.defaults, *self.param_groups):
+            if self._rule_of(group) is self._rule:
+                known = {*group, "use_muon"}
+                group.update({k: v for k, v in self._rule.own_defaults.items() if k not in known})
         for group in () if self._steps_given else self.param_groups:
             self._rule_of(group).leave_steps_open(group)
         self._overlaps = _groups.Overlaps()

@@ -8,7 +8,7 @@ from . import _bridge, _mismatch, _regroup
 from ._rules import ADAMW, Group, Rule
 from ._saved import CLIP, SavedGroup, carried, unpacked
 
-_ROUTING_KEYS = ("fold", "transposed", "output_axes", "input_axes")
+_ROUTING_KEYS = ("fold", "transposed", "output_axes", "input_axes", "blocks")
 
 
 class Resumable(torch.optim.Optimizer):
@@ -99,7 +99,10 @@ class Resumable(torch.optim.Optimizer):
         return ADAMW.defaults | {"use_muon": False, "master_weights": master_weights}
 
     def _inherit(self, saved: Group, own: Group, may_be_pytorchs: bool) -> None:
-        """Settings that a state_dict lacks, as PyTorch's and older ones do, stay as they are."""
+        """Settings that PyTorch's state_dict lacks stay as they are. kmuon's lacks those that came
+        later, and so was saved under their defaults."""
+        if "split" in saved and self._rule_of(saved) is self._rule:
+            own = own | {k: v for k, v in self._rule.own_defaults.items() if k in own}
         keys = {*self.defaults, *ADAMW.defaults, *ADAMW.own_defaults, "use_muon"}
         saved.update({key: own[key] for key in own if key in keys and key not in saved})
 

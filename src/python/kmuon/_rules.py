@@ -55,7 +55,7 @@ def _betas(betas: Sequence[Any]) -> Group:
 class MuonRule(Rule):
     role = "muon"
     state_keys = {"momentum": "momentum_buffer"}
-    layout_keys = ("normuon", "master_weights")
+    layout_keys = ("normuon", "hyperball", "master_weights", "blocks")
     counts_steps = False
     own_defaults = dict(
         use_muon=True,
@@ -78,6 +78,8 @@ class MuonRule(Rule):
         deflation="auto",
         rcond=None,
         master_weights=False,
+        hyperball=False,
+        blocks=(),
     )
     _of_steps: Group = dict(
         schedule=None,
@@ -123,7 +125,8 @@ class MuonRule(Rule):
         if len(shape) < 2:
             raise ValueError(
                 f"Muon needs parameters of two or more axes, but this has size {shape}; "
-                "give biases and norms to AdamW, in a group with use_muon=False"
+                "give biases and norms to AdamW, in a group with use_muon=False, and give the group "
+                "of a flat weight its blocks"
             )
         return super().form(group, shape)
 
@@ -188,6 +191,7 @@ class AdamWRule(Rule):
     own_defaults = dict(master_weights=False)
     _foreign = {
         *MuonRule.own_defaults,
+        *"kl orthogonalize".split(),
         *"momentum nesterov ns_steps ns_coefficients adjust_lr_fn clip".split(),
     } - {"use_muon", "master_weights", "algorithm"}
 
@@ -214,13 +218,17 @@ class AdamWRule(Rule):
 
 class SoapRule(Rule):
     role = "soap"
-    layout_keys = ("max_precond_dim",)
+    layout_keys = ("max_precond_dim", "kl", "blocks")
+    own_defaults = dict(kl=False, orthogonalize=False, schedule=None, precision="fast", blocks=())
+    _same_in_core = (
+        "weight_decay eps precondition_frequency kl orthogonalize schedule precision".split()
+    )
     fills_in_state = False
 
     def settings(self, group: Group, for_vectors: bool) -> str:
         shampoo_beta = group["shampoo_beta"]
         return _bridge.as_json(
-            {key: group[key] for key in ("weight_decay", "eps", "precondition_frequency")}
+            {key: group[key] for key in self._same_in_core}
             | _betas(group["betas"])
             | {
                 "lr": float(group["lr"]),

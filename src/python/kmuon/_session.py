@@ -13,6 +13,7 @@ import torch.distributed as dist
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from . import _bridge, _core, _groups, _shards, _state
+from ._parts import Part
 from ._rules import Group, Rule
 from ._stream import Stream
 from ._transport import Transport
@@ -24,6 +25,7 @@ class Member(NamedTuple):
     name: str
     group_number: int
     p: Tensor
+    part: Part
     group: Group
     rule: Rule
     layout: _state.Layout
@@ -77,7 +79,7 @@ class Session:
         self.core_settings: dict[int, str] = {}
         for member, state in zip(members, states, strict=True):
             self._core_group(member)
-            _state.place(state, member.p, member.rule, member.layout)
+            _state.place(state, member.p, member.layout)
 
     def lend_state(self) -> None:
         self.configure()
@@ -89,37 +91,37 @@ class Session:
     def take_over(self) -> None:
         """Collective. Once nothing can fail any more, the core alone has the state that moves."""
         for i, (state, buffers) in enumerate(zip(self.states, self.buffers, strict=True)):
-            for key, model in buffers.moving.items():
-                if state.get(key) is not None:
+            for core_key, model in buffers.moving.items():
+                if state.get(key := self.members[i].part.key(core_key)) is not None:
                     values = _shards.whole(state[key]).flatten()
-                    if (held := self.core.held_state(i, key)) is not None and len(held) > 0:
+                    if (held := self.core.held_state(i, core_key)) is not None and len(held) > 0:
                         held.view(model.dtype).copy_(values)
                 state[key] = None
         self.has_moving_state = any(buffers.moving for buffers in self.buffers)
         self.is_sharded = any(_shards.local(p) is not p for p in self.params)
         self.negated = [m.rule.role == "adamw" and m.group["maximize"] for m in self.members]
         is_complex = any(map(Tensor.is_complex, self.params))
-        self.is_plain = not (self.is_sharded or is_complex or any(self.negated))
+        has_blocks = any(member.part.blocks for member in self.members)
+        self.is_plain = not (self.is_sharded or is_complex or has_blocks or any(self.negated))
         self.counting = [i for i, member in enumerate(self.members) if member.rule.counts_steps]
-        self.clocks = [self.states[i]["step"] for i in self.counting]
+        self.clocks = [self.members[i].part.clock(self.states[i]["step"]) for i in self.counting]
         self.values = list(chain.from_iterable(map(dict.values, self.states)))
         self.watched = [*self.params, *filter(torch.is_tensor, self.values)]
         self.aliases = [_shards.local(tensor).detach() for tensor in self.watched]  # keep memory
         self.counts, self.footprint = self._counts(), self._footprint()
 
     def _core_group(self, member: Member) -> int:
-        ranks = _shards.sharding(member.p).ranks
-        key = (id(member.group), member.p.ndim < 2, ranks)
+        sharding = _shards.sharding(member.p)
+        key = (id(member.group), len(member.part.shape) < 2, sharding.ranks)
         if key not in self.core_groups:
-            within = None if ranks is None else Transport(ranks, self.device)
-            self.core.add_group(member.rule.role, within)
+            self.core.add_group(member.rule.role, sharding.shard, sharding.shards)
             self.core_groups[key] = len(self.core_groups), member
         return self.core_groups[key][0]
 
     def configure(self) -> None:
         for number, member in self.core_groups.values():
             group = member.group | {"lr": 0.0} if self._lend_rate(number, member) else member.group
-            settings = member.rule.settings(group, member.p.ndim < 2)
+            settings = member.rule.settings(group, len(member.part.shape) < 2)
             if self.core_settings.get(number) != settings:
                 self.core.configure(number, settings)
                 self.core_settings[number] = settings
@@ -133,6 +135,7 @@ class Session:
             and (rate.device, self.transport) == (self.device, None)
             and rate.is_floating_point()
             and member.rule.role != "soap"
+            and not member.group.get("hyperball")
         ):
             if self.rates.pop(number, None) is not None:
                 self.core.borrow_rate(number, None)
@@ -144,16 +147,16 @@ class Session:
         return True
 
     def _add(self, member: Member, state: Group) -> None:
-        name, _, p, group, rule, layout = member
-        buffers = _state.settle(state, p, rule, layout, self.transport is not None)
+        name, _, p, part, group, rule, layout = member
+        buffers = _state.settle(state, p, part, rule, layout, self.transport is not None)
         self.core.add(
             self._core_group(member),
             name,
-            to_dlpack(torch.atleast_2d(_shards.local(p).detach())),
-            (_state.matrix_shape(p), _shards.sharding(p).axis),
-            rule.form(group, p.shape),
+            to_dlpack(part.view(p)),
+            part.partition(p),
+            rule.form(group, part.shape),
             {key: to_dlpack(buffer.detach()) for key, buffer in buffers.lent.items()},
-            int(state["step"]) if rule.counts_steps else 1,
+            int(part.clock(state["step"])) if rule.counts_steps else 1,
         )
         self.buffers.append(buffers)
 
@@ -164,7 +167,7 @@ class Session:
                 matrix = torch.zeros_like(model, device=self.device)
                 if (held := self.core.held_state(i, key)) is not None and len(held) > 0:
                     matrix.flatten().copy_(held.view(model.dtype))
-                yield p, key, matrix
+                yield p, self.members[i].part.key(key), matrix
 
     def _counts(self) -> list[float]:
         return torch.stack(self.clocks).tolist() if self.clocks else []

@@ -1,6 +1,9 @@
 """What a DTensor's mesh and placements mean to the core. A plain tensor is replicated."""
 
+import math
+import operator
 from collections.abc import Iterable
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import torch
@@ -9,44 +12,65 @@ from torch.distributed.tensor import DTensor, Replicate, Shard
 
 
 class Sharding(NamedTuple):
-    axis: int | None = None  # of the tensor as a matrix
-    ranks: dist.ProcessGroup | None = None  # which hold one copy together
+    """A mesh's axes cut a tensor one after another. Shards are numbered in that order."""
+
+    cuts: tuple[tuple[int, int], ...] = ()  # the axis of the tensor as a matrix, and its parts
+    shard: int = 0  # this rank's
+    ranks: object = None  # equal for tensors of which each rank holds the same shard
+
+    @property
+    def shards(self) -> int:
+        return math.prod(parts for _, parts in self.cuts)
 
 
 def sharding(p: torch.Tensor) -> Sharding:
     if not isinstance(p, DTensor):
         return Sharding()
-    mesh = p.device_mesh
-    cuts = [(i, one) for i, one in enumerate(p.placements) if not one.is_replicate()]
-    cuts = [(i, one) for i, one in cuts if mesh.size(i) > 1]
-    if not cuts:
-        return Sharding()
-    mesh_axis, cut = cuts[0]
-    if len(cuts) > 1 or type(cut) is not Shard or cut.dim not in (0, p.ndim - 1):
-        raise ValueError(
-            f"its placements are {p.placements}; expected Replicate, and on at most one mesh axis "
-            "a Shard of the first or the last axis"
-        )
-    coordinate, ranks = mesh.get_coordinate(), mesh.get_group(mesh_axis)
-    if coordinate is None or coordinate[mesh_axis] != ranks.rank():
-        raise ValueError(f"its mesh is {mesh}; expected this rank in it, and ranks in rising order")
-    return Sharding(cut.dim + (p.ndim < 2), ranks)
+    mesh, coordinate = p.device_mesh, p.device_mesh.get_coordinate()
+    if coordinate is None:
+        raise ValueError(f"its mesh is {mesh}; expected this rank in it")
+    order, shard = _cuts_in_order(p), 0
+    for mesh_axis, _ in order:
+        shard = shard * mesh.size(mesh_axis) + coordinate[mesh_axis]
+    cuts = tuple((axis + (p.ndim < 2), mesh.size(mesh_axis)) for mesh_axis, axis in order)
+    return Sharding(cuts, shard, (mesh, tuple(mesh_axis for mesh_axis, _ in order)))
+
+
+def _cuts_in_order(p: DTensor) -> list[tuple[int, int]]:
+    """Each one's mesh axis and tensor axis. FSDP2's mesh axis comes first, but it cuts what tensor
+    parallelism has cut already. Its placement has the number of those parts as `split_factor`."""
+    order: list[tuple[int, int]] = []
+    for mesh_axis, placement in reversed(list(enumerate(p.placements))):
+        if placement.is_replicate() or p.device_mesh.size(mesh_axis) == 1:
+            continue
+        axis, earlier = getattr(placement, "dim", None), getattr(placement, "split_factor", 1)
+        parts = (p.device_mesh.size(i) if other == axis else 1 for i, other in order)
+        so_far = list(accumulate(parts, operator.mul, initial=1))
+        if axis is None or earlier not in so_far:
+            raise ValueError(
+                f"its placements are {p.placements}; expected Replicate and Shard, so that each "
+                "rank holds one block"
+            )
+        order.insert(so_far.index(earlier), (mesh_axis, axis % p.ndim))
+    return order
 
 
 def common_group(
     params: Iterable[torch.Tensor], given: dist.ProcessGroup | None
 ) -> dist.ProcessGroup | None:
-    """The ranks that step these parameters together."""
+    """The ranks that step these parameters together. A smaller mesh has replicas among them."""
     meshes = list({p.device_mesh: None for p in params if isinstance(p, DTensor)})
-    ranks = {tuple(sorted(mesh.mesh.flatten().tolist())) for mesh in meshes}
+    meshes.sort(key=lambda mesh: -mesh.size())
+    ranks = [set(mesh.mesh.flatten().tolist()) for mesh in meshes]
     if given is not None:
-        ranks.add(tuple(sorted(dist.get_process_group_ranks(given))))
-    if len(ranks) > 1:
+        ranks.insert(0, set(dist.get_process_group_ranks(given)))
+    if outside := [own for own in ranks if not own <= ranks[0]]:
         raise ValueError(
-            f"the meshes and the process_group have the ranks {' and '.join(map(str, ranks))}; "
-            "expected the same ones, so give each set an optimizer of its own"
+            f"a mesh has the ranks {sorted(outside[0])}; expected some of {sorted(ranks[0])}, which "
+            f"the {'largest mesh' if given is None else 'process_group'} has. Give each set an "
+            "optimizer of its own, or pass a process_group that has them all"
         )
-    if not ranks or len(ranks.pop()) == 1:
+    if not ranks or len(ranks[0]) == 1:
         return None
     if given is not None:
         return given

@@ -17,7 +17,10 @@ class SOAP(Optimizer):
     shampoo_beta: the decay rate of those two matrices' running means; by default `betas[1]`.
     precondition_frequency: the steps between two refreshes of the bases.
     max_precond_dim: a longer side is not rotated. Nor is a parameter with fewer than two axes.
-    fold, split, transposed, split_repeats, output_axes, input_axes, clip, process_group,
+    kl: KL-SOAP, which whitens the other side of G in each of those means.
+    orthogonalize: SOAP-Muon, which takes the update through Newton–Schulz, and scales it to a root
+        mean square of 1. `schedule` and `precision` are those of that iteration.
+    fold, split, transposed, blocks, split_repeats, output_axes, input_axes, clip, process_group,
         workspace_cap: as for `Muon`. So is a group with `use_muon=False`.
 
     16-bit weights get fp32 state, and an fp32 master. On several ranks, call `state_dict` on all of
@@ -39,6 +42,11 @@ class SOAP(Optimizer):
         precondition_frequency: int = 10,
         max_precond_dim: int = 10000,
         *,
+        kl: bool = False,
+        orthogonalize: bool = False,
+        schedule: str | Sequence[Sequence[float]] | None = None,
+        precision: str = "fast",
+        blocks: _bridge.Blocks = (),
         fold: str = FLATTEN,
         split: int | Sequence[int] = 1,
         transposed: bool = False,
@@ -63,5 +71,10 @@ class SOAP(Optimizer):
             split_repeats=split_repeats,
             output_axes=output_axes,
             input_axes=input_axes,
+            kl=kl,
+            orthogonalize=orthogonalize,
+            schedule=schedule,
+            precision=precision,
+            blocks=blocks,
         )
         super().__init__(params, defaults, clip, process_group, workspace_cap)

@@ -12,6 +12,7 @@ from torch.distributed import ProcessGroup
 
 from . import _bridge, _groups, _shards, _state
 from ._gradients import Gradients
+from ._parts import parts_of
 from ._ranks import Findings, Ranks
 from ._resume import Resumable
 from ._session import Member, Session
@@ -164,19 +165,25 @@ class Stepping(Resumable):
 
     def _members(self) -> list[Member]:
         """The parameters that are not idle."""
-        members: dict[str, Member] = {}
+        members: list[Member] = []
+        names: set[str] = set()
         for number, group in enumerate(self.param_groups):
             rule = self._rule_of(group)
             for i, p in enumerate(group["params"]):
                 if self._is_idle(p):
                     continue
                 name = _groups.name_of(number, group, i)
-                if name in members:  # as each layer's own "weight" is
+                if name in names:  # as each layer's own "weight" is
                     name += f" (group {number}, index {i})"
+                names.add(name)
                 _bridge.check_tensor(_shards.local(p), _groups.subject(name))
-                layout = _state.checked_layout(self.state.get(p, {}), name, p, group, rule)
-                members[name] = Member(name, number, p, group, rule, layout)
-        return list(members.values())
+                with _groups.concerning(_groups.subject(name)):
+                    parts = parts_of(p, group, rule)
+                for part in parts:
+                    state, own = self.state.get(p, {}), part.name(name)
+                    layout = _state.checked_layout(state, own, p, part, group, rule)
+                    members.append(Member(own, number, p, part, group, rule, layout))
+        return members
 
     def _open_sessions(self, former: Ranks) -> Ranks:
         """Collective. Each block that may fail ends before the next message."""

@@ -33,10 +33,14 @@ class Muon(Optimizer):
     split_repeats: how often those blocks recur along the outputs; a block's repeats are one matrix.
     output_axes, input_axes: the axes that make a matrix, in place of a fold. Others count matrices.
     transposed: the weights are [inputs, outputs].
+    blocks: [(offset, shape), ...] that cover a flat weight. Each is stepped as a parameter of that
+        shape would be.
     schedule: a name such as "polar-express", or rows of (a, b, c), in place of `ns_coefficients`.
         Unless `ns_steps` is given, it takes its own number of steps.
     precision: of the iteration: "fast", "int16", "bf16", "fp16", "fp32" or "fp64".
     cautious_decay, normuon, normuon_beta2: those variants.
+    hyperball: each matrix keeps its first norm, and moves by `lr` times that. There is no weight
+        decay and no `adjust_lr_fn` then. A matrix of zeros is refused.
     tolerance, scaling, algorithm, runs, engine, deflation, rcond: as in `kmuon.orthogonalize`.
     master_weights: 16-bit weights get an fp32 master, and fp32 state.
 
@@ -86,6 +90,8 @@ class Muon(Optimizer):
         deflation: str = "auto",
         rcond: float | None = None,
         master_weights: bool = False,
+        hyperball: bool = False,
+        blocks: _bridge.Blocks = (),
         clip: float | None = None,
         process_group: ProcessGroup | None = None,
         capturable: bool = False,
@@ -121,6 +127,8 @@ class Muon(Optimizer):
             deflation=deflation,
             rcond=rcond,
             master_weights=master_weights,
+            hyperball=hyperball,
+            blocks=blocks,
         )
         super().__init__(params, defaults, clip, process_group, workspace_cap)
 
@@ -140,11 +148,6 @@ class Muon(Optimizer):
         for group in filter(predates_adamw, state["param_groups"]):
             group["use_muon"] = True
         super().__setstate__(state)
-        for group in (self.defaults, *self.param_groups):
-            if self._rule_of(group) is MUON:
-                group.update(
-                    {k: v for k, v in MUON.own_defaults.items() if k not in {*group, "use_muon"}}
-                )
 
     def _complete(self, group: Group, given: set[str]) -> None:
         super()._complete(group, given)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <kmuon/optim/adjust_lr.hpp>
+#include <kmuon/optim/rules/hyperball.hpp>
 #include <kmuon/optim/rules/normuon.hpp>
 
 namespace kmuon {
@@ -70,6 +71,9 @@ struct Muon {
   /// rescaled to ‖O‖. Every rank keeps all of v.
   bool normuon = false;
   double normuon_beta2 = 0.95;  ///< in [0, 1)
+  /// With N(X) = X/‖X‖ and the norm ρ of a matrix at its first step, W ← ρ·N(W − lr·ρ·N(O)). There
+  /// is no weight decay and no `adjust_lr` then. That first step refuses a matrix of zeros.
+  bool hyperball = false;
 
   // The rest is for kmuon itself.
 
@@ -86,6 +90,7 @@ struct Muon {
     visit("cautious_decay", self.cautious_decay);
     visit("normuon", self.normuon);
     visit("normuon_beta2", self.normuon_beta2);
+    visit("hyperball", self.hyperball);
   }
 
   void validate() const {
@@ -99,22 +104,22 @@ struct Muon {
 
   [[nodiscard]] static std::vector<std::string> state() { return {"momentum"}; }
   [[nodiscard]] MatrixWork work(Index outputs, Index /*inputs*/) const {
-    return normuon ? detail::normuon_work(ns, outputs) : MatrixWork{.polar = ns, .function = false};
+    MatrixWork work{.polar = ns, .function = false};
+    if (normuon) work = detail::normuon_work(ns, outputs);
+    if (hyperball) detail::add_hyperball(work);
+    return work;
   }
 
   [[nodiscard]] auto function(const auto& engine, const auto& m) const {
     if (normuon) detail::even_out_outputs(engine, m, normuon_beta2);
+    if (hyperball) detail::step_on_sphere(engine, m, detail::rounded_up_to_zero(lr));
     return m.x;
   }
 
   [[nodiscard]] detail::MuonNumbers numbers() const {
-    const double decay = detail::rounded_up_to_zero(weight_decay);
-    return {lr,
-            decay,
-            cautious_decay ? 0 : decay,
-            momentum,
-            nesterov ? momentum : 1,
-            static_cast<Index>(adjust_lr)};
+    const double decay = detail::rounded_up_to_zero(weight_decay), ahead = nesterov ? momentum : 1;
+    if (hyperball) return {1, 0, 0, momentum, ahead, static_cast<Index>(AdjustLr::none)};
+    return {lr, decay, cautious_decay ? 0 : decay, momentum, ahead, static_cast<Index>(adjust_lr)};
   }
   [[nodiscard]] detail::MuonUpdate update(const RuleStep& step) const {
     return numbers().update(step);

@@ -7,6 +7,8 @@
 #include <cmath>
 
 #include <kmuon/optim/rules/adamw.hpp>
+#include <kmuon/optim/rules/kl_soap.hpp>
+#include <kmuon/optim/rules/soap_muon.hpp>
 
 namespace kmuon {
 namespace detail {
@@ -53,97 +55,6 @@ struct DirectionAboveRounding {
   }
 };
 
-/// The sides of a batch's matrices that are rotated. A basis has an eigenvector in each row.
-template <class Engine, class General>
-class Eigenbases {
- public:
-  /// Each side has two states, after Adam's two.
-  Eigenbases(const Engine& engine, const RuleMatrices<General>& m, bool left, bool right)
-      : engine_(engine) {
-    if (left) sides_.push_back({m.state[2], m.state[3], false});
-    if (right) sides_.push_back({m.state[m.state.size() - 2], m.state.back(), true});
-    if (left && right && m.outputs > m.inputs) std::swap(sides_[0], sides_[1]);
-  }
-
-  void accumulate(const General& g, double beta) const {
-    for (const Side& side : sides_) {
-      const auto mean = symmetric(side.gram);
-      engine_.assign(mean, beta * mean + (1 - beta) * gram(side.of(g)));
-    }
-  }
-
-  /// One for each matrix, which is 0 until it has had a gradient. This waits for a GPU.
-  [[nodiscard]] std::vector<double> traces() const {
-    if (sides_.empty()) return {};
-    return engine_.values(trace(symmetric(sides_.front().gram)));
-  }
-
-  /// Those of one matrix of the batch.
-  Eigenbases operator[](Index matrix) const {
-    Eigenbases one = *this;
-    for (Side& side : one.sides_) side = {side.gram[matrix], side.basis[matrix], side.is_right};
-    one.engine_ = engine_.for_batch(1);
-    return one;
-  }
-
-  /// After the first gradient. That takes the short side's eigenvectors to the long side's, whose
-  /// other eigenvalues are 0. Above a short side of 96, a GPU takes two launches for each row.
-  void start(const General& g) const {
-    if (sides_.empty()) return;
-    const Side &first = sides_.front(), &last = sides_.back();
-    if (first.of(g).cols() == 1)
-      return engine_.assign(first.basis, orthonormal_rows(transposed(first.of(g))));
-    const Arena::Scope scope(*engine_.arena);
-    engine_.assign(Eigenpairs(engine_.scratch(first.basis.rows(), 1), first.basis),
-                   eigenpairs(symmetric(first.gram)));
-    if (sides_.size() == 1) return;
-    const General images = last.basis.row_range(0, first.basis.rows());
-    engine_.assign(images, first.basis * first.of(g));
-    engine_.assign(last.basis, orthonormal_rows(images));
-  }
-
-  /// One sweep of subspace iteration. It needs the vectors in the order of their eigenvalues, or
-  /// one with little weight would take the place of another. Their second moments go with them.
-  void refresh(const General& second_moment, const General& spare) const {
-    using axes::sum, axes::tensor;
-    for (const Side& side : sides_) {
-      const Arena::Scope scope(*engine_.arena);
-      const Index n = side.basis.rows();
-      const General images = engine_.scratch(n, n), eigenvalues = engine_.scratch(n, 1);
-      engine_.assign(images, side.basis * symmetric(side.gram));
-      engine_.assign(tensor<"bi">(eigenvalues),
-                     sum<"j">(tensor<"bij">(side.basis) * tensor<"bij">(images)));
-      engine_.assign(side.basis, sorted_rows(images, eigenvalues));
-      engine_.assign(side.basis, orthonormal_rows(side.basis));
-      engine_.assign(spare, second_moment);
-      engine_.assign(side.of(second_moment), sorted_rows(side.of(spare), eigenvalues));
-    }
-  }
-
-  // In both, the two handles trade places once for each side.
-  void rotate(General& a, General& spare) const { apply(a, spare, false); }
-  void rotate_back(General& a, General& spare) const { apply(a, spare, true); }
-
- private:
-  struct Side {
-    General gram, basis;
-    bool is_right;
-
-    /// With this side as its rows.
-    [[nodiscard]] General of(const General& a) const { return is_right ? transposed(a) : a; }
-  };
-
-  void apply(General& a, General& spare, bool back) const {
-    for (const Side& side : sides_) {
-      engine_.assign(side.of(spare), (back ? transposed(side.basis) : side.basis) * side.of(a));
-      std::swap(a, spare);
-    }
-  }
-
-  Engine engine_;
-  std::vector<Side> sides_;  // the short one first
-};
-
 }  // namespace detail
 
 /// The names and the defaults are those of the authors' code. Each beta is in [0, 1).
@@ -158,6 +69,9 @@ struct Soap {
   std::optional<double> shampoo_beta{};  ///< of the Gram matrices' means; by default beta2
   int precondition_frequency = 10;       ///< steps between two refreshes of the bases
   Index max_precond_dim = 10000;         ///< a longer side is not rotated, and has no basis
+  bool kl = false;                       ///< KL-SOAP
+  bool orthogonalize = false;            ///< SOAP-Muon
+  NewtonSchulz ns{};                     ///< SOAP-Muon's
 
   // The rest is for kmuon itself.
 
@@ -174,6 +88,9 @@ struct Soap {
     visit("shampoo_beta", self.shampoo_beta);
     visit("precondition_frequency", self.precondition_frequency);
     visit("max_precond_dim", self.max_precond_dim);
+    visit("kl", self.kl);
+    visit("orthogonalize", self.orthogonalize);
+    visit("ns", self.ns);
   }
 
   void validate() const {
@@ -204,8 +121,14 @@ struct Soap {
       const auto n = static_cast<double>(side);
       flops += 5 * n * elements + (4 * n * elements + 5 * n * n * n) / precondition_frequency;
     }
+    if (whitens(outputs, inputs)) {
+      work.state.push_back({"left_eigenvalues", {outputs, 1}});
+      work.state.push_back({"right_eigenvalues", {inputs, 1}});
+      flops += 2 * static_cast<double>(std::min(outputs, inputs)) * elements;
+    }
     work.rehearse_at = {1, 1 + precondition_frequency};  // the start, and a refresh
     work.flops = flops;
+    if (orthogonalize) detail::add_soap_muon(work, ns, outputs, inputs);
     return work;
   }
 
@@ -215,16 +138,20 @@ struct Soap {
     auto x = m.x, spare = m.y, momentum = m.state[0];
     const auto second_moment = m.state[1];
 
-    const std::vector<double> traces = step == 0 ? std::vector<double>() : bases.traces();
-    bases.accumulate(x, shampoo_beta.value_or(beta2));
     if (step == 0) {  // in its own bases a gradient is diagonal, which tells Adam little
-      bases.start(x);
+      start(bases, x);
       return x;
     }
-    if (std::ranges::count(traces, 0) > 0) start_late(engine, m, bases, traces);
-    bases.rotate(x, spare);
+    start_late(bases, m);
+    if (whitens(m.outputs, m.inputs)) {
+      detail::whiten_and_rotate(bases, x, spare, gram_beta());
+    } else {
+      bases.accumulate(x, gram_beta());
+      bases.rotate(x, spare);
+    }
     take_adam_step(engine, m, x);
     bases.rotate_back(x, spare);
+    if (orthogonalize) detail::orthogonalize_update(engine, x, ns);
     if (step % precondition_frequency == 0) {
       bases.rotate_back(momentum, spare);
       bases.refresh(second_moment, spare);
@@ -238,20 +165,28 @@ struct Soap {
     if (step.clock == 1) return {1, 0};
     const double rate = detail::rounded_up_to_zero(lr);
     return {1 - rate * detail::rounded_up_to_zero(weight_decay),
-            rate / detail::adam_bias(beta1, step.clock - 1)};
+            orthogonalize ? rate : rate / detail::adam_bias(beta1, step.clock - 1)};
   }
 
  private:
+  void start(const auto& bases, const auto& g) const {
+    bases.accumulate(g, gram_beta());
+    bases.start(g);
+    if (bases.sides[0].eigenvalues) detail::start_whitening(bases, g);
+  }
+
   /// A parameter's matrices share its clock, and some may get their first gradient after others.
-  static void start_late(const auto& engine, const auto& m, const auto& bases,
-                         const std::vector<double>& before) {
-    const std::vector<double> after = bases.traces();
+  void start_late(const auto& bases, const auto& m) const {
+    const std::vector<double> traces = bases.traces();
+    if (std::ranges::count(traces, 0) == 0) return;
+    const std::vector<double> gradients = bases.engine.values(frobenius_norm(m.x));
     // The means also come to 0 after gradients of zero, if they decay at once.
-    const std::vector<double> moments = engine.values(frobenius_norm(m.state[1]));
+    const std::vector<double> moments = bases.engine.values(frobenius_norm(m.state[1]));
     for (Index i = 0; i < m.x.batch(); ++i) {
-      if (before[i] != 0 || after[i] == 0 || moments[i] != 0) continue;
-      bases[i].start(m.x[i]);
-      engine.assign(m.x[i], 0 * m.x[i]);
+      if (traces[i] != 0 || gradients[i] == 0 || moments[i] != 0) continue;
+      const detail::Arena::Scope scope(*bases.engine.arena);
+      start(bases[i], m.x[i]);
+      bases.engine.assign(m.x[i], 0 * m.x[i]);
     }
   }
 
@@ -274,6 +209,10 @@ struct Soap {
   }
 
   [[nodiscard]] bool rotates(Index side) const { return side > 1 && side <= max_precond_dim; }
+  [[nodiscard]] bool whitens(Index outputs, Index inputs) const {
+    return kl && (rotates(outputs) || rotates(inputs));
+  }
+  [[nodiscard]] double gram_beta() const { return shampoo_beta.value_or(beta2); }
 };
 
 }  // namespace kmuon

@@ -1,0 +1,93 @@
+#include "compare.hpp"
+
+#include <chrono>
+#include <cstdio>
+#include <fstream>
+
+Trainer::Trainer(const Method& method, double peak_rate, int steps)
+    : rest(optimizer.add_group(kmuon::AdamW{.weight_decay = 0})),
+      rates_{&optimizer.settings(rest).lr},
+      peak_rate_(peak_rate),
+      steps_(steps) {
+  const auto add = [this](const auto& rule) {
+    const auto group = optimizer.add_group(rule);
+    matrices = group;
+    rates_.push_back(&optimizer.settings(group).lr);
+  };
+  std::visit(add, method.rule);
+}
+
+void Trainer::train(int last, const std::function<void(int)>& backward) {
+  for (auto step = static_cast<int>(optimizer.steps()); step < last; ++step) {
+    const double done = (step + 0.5) / steps_;
+    for (double* const rate : rates_) *rate = peak_rate_ * std::min(20 * done, (1 - done) / 0.95);
+    backward(step);
+    optimizer.step();
+  }
+  Kokkos::fence();
+}
+
+Curve Trainer::curve(const std::function<void(int)>& backward,
+                     const std::function<double()>& error) {
+  Curve curve{"", "", {0}, {error()}, true};
+  for (int part = 1; part <= 40; ++part) {
+    const auto start = std::chrono::steady_clock::now();
+    train(steps_ * part / 40, backward);
+    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+    curve.positions.push_back(curve.positions.back() + took.count());
+    curve.errors.push_back(error());
+  }
+  return curve;
+}
+
+Comparison::Comparison(int argc, char** argv, std::vector<double> usual_rates, int usual_steps)
+    : rates(std::move(usual_rates)), steps(argc > 2 ? std::stoi(argv[2]) : usual_steps) {
+  using kmuon::Muon, kmuon::Soap;
+  const std::vector<Method> all{
+      {"AdamW", "#1d4ed8", kmuon::AdamW{.weight_decay = 0}},
+      {"Muon", "#c2410c", Muon{.weight_decay = 0, .adjust_lr = kmuon::AdjustLr::match_rms_adamw}},
+      {"Hyperball", "#a16207", Muon{.hyperball = true}},
+      {"SOAP", "#15803d", Soap{.weight_decay = 0}},
+      {"KL-SOAP", "#7e22ce", Soap{.weight_decay = 0, .kl = true}},
+      {"SOAP-Muon", "#0e7490", Soap{.weight_decay = 0, .orthogonalize = true}}};
+  if (argc > 1 && std::stod(argv[1]) != 0) rates = {std::stod(argv[1])};
+  if (argc <= 3) methods = all;
+  for (int i = 3; i < argc; ++i) {
+    const auto found = std::ranges::find(all, argv[i], &Method::name);
+    if (found == all.end()) throw std::invalid_argument(std::string("no optimizer is ") + argv[i]);
+    methods.push_back(*found);
+  }
+}
+
+void Comparison::run(const Train& train, unsigned seeds, const char* title,
+                     const char* file) const {
+  if (rates.size() == 1) seeds = 1;
+  std::vector<Curve> chosen;
+  for (const Method& method : methods) {
+    std::vector<Curve> best;
+    double least = INFINITY;
+    for (const double rate : rates) {
+      std::vector<Curve> curves;
+      double mean = 1, seconds = 0;
+      for (unsigned seed = 0; seed < seeds; ++seed) {
+        Curve& curve = curves.emplace_back(train(method, rate, seed));
+        curve.colour = method.colour;
+        mean *= std::pow(curve.errors.back(), 1.0 / seeds);
+        seconds += curve.positions.back() / seeds;
+      }
+      char line[96];
+      std::snprintf(line, sizeof line, "%-9s lr %-5g error %.6f in %.2f s", method.name.c_str(),
+                    rate, mean, seconds);
+      std::puts(line);
+      std::fflush(stdout);
+      curves[0].label = line;
+      if (mean < least) std::tie(least, best) = std::pair(mean, curves);
+    }
+    chosen.insert(chosen.end(), best.begin(), best.end());
+  }
+  if (rates.size() == 1) return;
+  std::ofstream svg(file);
+  plot(svg, chosen, title, "seconds of training");
+  if (!svg.flush()) throw std::runtime_error(std::string("cannot write ") + file);
+  std::printf("The curves are in %s\n", file);
+}

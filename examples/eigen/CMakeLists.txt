@@ -1,0 +1,10 @@
+cmake_minimum_required(VERSION 3.22)
+project(fit_eigen CXX)
+
+if(NOT TARGET kmuon::c)
+  find_package(kmuon REQUIRED)
+endif()
+find_package(Eigen3 REQUIRED)
+add_executable(fit_eigen fit.cpp)
+set_target_properties(fit_eigen PROPERTIES CXX_STANDARD 14)
+target_link_libraries(fit_eigen PRIVATE kmuon::c Eigen3::Eigen)

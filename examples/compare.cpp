@@ -6,13 +6,13 @@
 
 Trainer::Trainer(const Method& method, double peak_rate, int steps)
     : rest(optimizer.add_group(kmuon::AdamW{.weight_decay = 0})),
-      rates_{&optimizer.settings(rest).lr},
       peak_rate_(peak_rate),
+      share_of_rate_(method.share_of_rate),
       steps_(steps) {
   const auto add = [this](const auto& rule) {
     const auto group = optimizer.add_group(rule);
     matrices = group;
-    rates_.push_back(&optimizer.settings(group).lr);
+    matrix_rate_ = &optimizer.settings(group).lr;
   };
   std::visit(add, method.rule);
 }
@@ -20,7 +20,8 @@ Trainer::Trainer(const Method& method, double peak_rate, int steps)
 void Trainer::train(int last, const std::function<void(int)>& backward) {
   for (auto step = static_cast<int>(optimizer.steps()); step < last; ++step) {
     const double done = (step + 0.5) / steps_;
-    for (double* const rate : rates_) *rate = peak_rate_ * std::min(20 * done, (1 - done) / 0.95);
+    optimizer.settings(rest).lr = peak_rate_ * std::min(20 * done, (1 - done) / 0.95);
+    *matrix_rate_ = share_of_rate_ * optimizer.settings(rest).lr;
     backward(step);
     optimizer.step();
   }
@@ -45,11 +46,12 @@ Comparison::Comparison(int argc, char** argv, std::vector<double> usual_rates, i
   using kmuon::Muon, kmuon::Soap;
   const std::vector<Method> all{
       {"AdamW", "#1d4ed8", kmuon::AdamW{.weight_decay = 0}},
-      {"Muon", "#c2410c", Muon{.weight_decay = 0, .adjust_lr = kmuon::AdjustLr::match_rms_adamw}},
-      {"Hyperball", "#a16207", Muon{.hyperball = true}},
+      {"Muon", "#c2410c", Muon{.weight_decay = 0, .adjust_lr = kmuon::AdjustLr::match_rms_adamw}, true},
+      {"Hyperball", "#a16207", Muon{.hyperball = true}, true},
       {"SOAP", "#15803d", Soap{.weight_decay = 0}},
       {"KL-SOAP", "#7e22ce", Soap{.weight_decay = 0, .kl = true}},
-      {"SOAP-Muon", "#0e7490", Soap{.weight_decay = 0, .orthogonalize = true}}};
+      // Its steps have a root mean square of 1, and AdamW's of about 0.2.
+      {"SOAP-Muon", "#0e7490", Soap{.weight_decay = 0, .orthogonalize = true}, true, 0.2}};
   if (argc > 1 && std::stod(argv[1]) != 0) rates = {std::stod(argv[1])};
   if (argc <= 3) methods = all;
   for (int i = 3; i < argc; ++i) {

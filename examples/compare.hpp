@@ -11,6 +11,8 @@
 struct Method {
   std::string name, colour;
   std::variant<kmuon::AdamW, kmuon::Muon, kmuon::Soap> rule;  // of the matrices
+  bool orthogonalizes = false;
+  double share_of_rate = 1;  // for the matrices
 };
 
 /// An optimizer with a method's group for matrices, and AdamW's for the rest.
@@ -28,8 +30,8 @@ class Trainer {
   kmuon::AnyGroup matrices;
 
  private:
-  std::vector<double*> rates_;
-  double peak_rate_;
+  double* matrix_rate_ = nullptr;
+  double peak_rate_, share_of_rate_;
   int steps_;
 };
 

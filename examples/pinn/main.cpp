@@ -9,7 +9,7 @@
 
 namespace {
 
-// AdamW takes the biases, and under Muon the outer layers too.
+// AdamW takes the biases, and the outer layers too where a method orthogonalizes.
 Curve train(const Method& method, double rate, int steps, unsigned seed) {
   Network network(seed);
   Trainer trainer(method, rate, steps);
@@ -22,7 +22,7 @@ Curve train(const Method& method, double rate, int steps, unsigned seed) {
     const auto bias = [=](const Weights& all) { return Kokkos::subview(all, Kokkos::ALL, inputs); };
     const std::string name = std::to_string(&layer - network.layers.data());
     const bool is_left_out =
-        std::holds_alternative<kmuon::Muon>(method.rule) && inputs != layer.weight.extent_int(0);
+        method.orthogonalizes && inputs != layer.weight.extent_int(0);
     trainer.optimizer.add(is_left_out ? trainer.rest : trainer.matrices, name + ".weight",
                           matrix(layer.weight), matrix(layer.gradient));
     trainer.optimizer.add(trainer.rest, name + ".bias", bias(layer.weight), bias(layer.gradient));
@@ -35,7 +35,7 @@ Curve train(const Method& method, double rate, int steps, unsigned seed) {
 
 int main(int argc, char** argv) {
   const Kokkos::ScopeGuard kokkos(argc, argv);
-  const Comparison comparison(argc, argv, {0.001, 0.003, 0.01, 0.03, 0.1, 0.3}, 2000);
+  const Comparison comparison(argc, argv, {0.003, 0.01, 0.03, 0.1}, 2000);
   const auto train_once = [&](const Method& method, double rate, unsigned seed) {
     return train(method, rate, comparison.steps, seed);
   };

@@ -27,19 +27,35 @@ endif()
 add_custom_target(bench COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run $<TARGET_FILE:kmuon_bench> USES_TERMINAL)
 
 if(kmuon_has_SWEEP)
-  add_library(kmuon_sweep_library STATIC sweep/cases.cpp sweep/inputs.cpp sweep/reporters.cpp
-    sweep/sweep.cpp sweep/trial.cpp $<TARGET_OBJECTS:kmuon_workloads>)
+  set(generated ${CMAKE_CURRENT_BINARY_DIR}/sweep)
+  add_library(kmuon_sweep_library STATIC sweep/cases.cpp sweep/host_blas.cpp sweep/inputs.cpp
+    sweep/native.cpp sweep/peaks.cpp sweep/phases.cpp sweep/provenance.cpp sweep/reporters.cpp
+    sweep/sweep.cpp sweep/trial.cpp ${generated}/commit.cpp $<TARGET_OBJECTS:kmuon_workloads>)
   add_library(kmuon::sweep ALIAS kmuon_sweep_library)
   set_target_properties(kmuon_sweep_library PROPERTIES OUTPUT_NAME kmuon_sweep EXPORT_NAME sweep)
   target_link_libraries(kmuon_sweep_library PUBLIC kmuon
-    PRIVATE benchmark::benchmark LAPACK::LAPACK $<BUILD_INTERFACE:CLI11::CLI11>)
-  execute_process(COMMAND git describe --always --dirty WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-    OUTPUT_VARIABLE commit OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+    PRIVATE benchmark::benchmark LAPACK::LAPACK ${CMAKE_DL_LIBS} $<BUILD_INTERFACE:CLI11::CLI11>)
+  target_include_directories(kmuon_sweep_library PRIVATE ${generated})
+  kmuon_strict(kmuon_sweep_library)
+
   string(TOUPPER "${CMAKE_BUILD_TYPE}" build_type)
   string(STRIP "${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_${build_type}}" flags)
-  configure_file(sweep/build.hpp.in sweep/build.hpp @ONLY)
-  target_include_directories(kmuon_sweep_library PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/sweep)
-  kmuon_strict(kmuon_sweep_library)
+  string(APPEND flags " $<JOIN:$<FILTER:$<TARGET_PROPERTY:kmuon,COMPILE_OPTIONS>,EXCLUDE,^-W>, >")
+  set(libraries "; Google Benchmark ${benchmark_VERSION}")
+  if(kmuon_has_KOKKOS_KERNELS)
+    string(PREPEND libraries "; Kokkos Kernels ${KokkosKernels_VERSION}")
+  endif()
+  configure_file(sweep/build.hpp.in sweep/build.hpp.in @ONLY)
+  file(GENERATE OUTPUT ${generated}/build.hpp INPUT ${generated}/build.hpp.in
+    CONDITION $<COMPILE_LANGUAGE:CXX>)
+  # Each build asks again, since a commit configures nothing.
+  set(write_commit ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DOUTPUT=${generated}/commit.cpp
+    -P ${CMAKE_CURRENT_SOURCE_DIR}/sweep/commit.cmake)
+  execute_process(COMMAND ${write_commit})
+  add_custom_target(kmuon_commit COMMAND ${write_commit} BYPRODUCTS ${generated}/commit.cpp)
+  add_dependencies(kmuon_sweep_library kmuon_commit)
+  set_source_files_properties(${generated}/commit.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
   add_executable(kmuon_sweep sweep/main.cpp)
   target_link_libraries(kmuon_sweep PRIVATE kmuon::sweep)
 endif()

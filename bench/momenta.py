@@ -2,8 +2,10 @@
 
 import argparse
 import inspect
+import itertools
 import math
-from collections.abc import Callable, Mapping
+import pathlib
+from collections.abc import Callable, Iterator, Mapping
 
 import torch
 from accuracy import backward_passes
@@ -32,25 +34,21 @@ def language_model() -> Tensors:
     return momenta_of(optimizer, chosen)
 
 
-def small_transformer(steps: int) -> Tensors:
-    """From scratch, on bytes. Its matrices are the narrowest that `fast` may deflate."""
+def small_transformer() -> Iterator[Tensors]:
+    """After each step, on bytes. Its matrices are the narrowest that `fast` may deflate."""
     sizes = {"vocab_size": 256, "n_positions": 128, "n_embd": 256, "n_layer": 2, "n_head": 4}
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model("gpt2", **sizes))
-    hidden = {
-        f"small.step{steps}.{n}": p
-        for n, p in model.transformer.h.named_parameters()
-        if p.ndim == 2
-    }
+    hidden = {n: p for n, p in model.transformer.h.named_parameters() if p.ndim == 2}
     muon = torch.optim.Muon(hidden.values(), lr=0.01)
     adamw = torch.optim.AdamW(p for p in model.parameters() if p not in set(hidden.values()))
     text = torch.tensor(list(inspect.getsource(argparse).encode())).unfold(0, 128, 16)
-    for _ in range(steps):
+    while True:
         batch = text[torch.randint(len(text), (8,))]
         model.zero_grad()
         model(batch, labels=batch).loss.backward()
         muon.step()
         adamw.step()
-    return momenta_of(muon, hidden)
+        yield momenta_of(muon, hidden)
 
 
 def poisson_residual(network: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
@@ -79,12 +77,26 @@ def physics_informed(steps: int) -> Tensors:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench momenta", description=__doc__)
-    parser.add_argument("out", help="the safetensors file to write")
+    parser.add_argument("out", type=pathlib.Path, help="the safetensors file to write")
+    parser.add_argument(
+        "--consecutive",
+        type=int,
+        metavar="N",
+        help="instead, the small transformer's steps from its 100th on, in numbered files",
+    )
     options = parser.parse_args()
     torch.manual_seed(0)
+    if options.consecutive:
+        for step, momenta in enumerate(
+            itertools.islice(small_transformer(), 99, 99 + options.consecutive), 100
+        ):
+            save_file(momenta, options.out.with_stem(f"{options.out.stem}{step}"))
+        return
     momenta = language_model()
     for steps in (10, 200):
-        momenta |= small_transformer(steps) | physics_informed(steps)
+        small = next(itertools.islice(small_transformer(), steps - 1, None))
+        momenta |= {f"small.step{steps}.{name}": own for name, own in small.items()}
+        momenta |= physics_informed(steps)
     save_file(momenta, options.out)
 
 

@@ -1,4 +1,4 @@
-"""Builds kmuon against a site's Kokkos, runs the tests and the benchmark, and writes one report.
+"""Builds kmuon against a site's Kokkos, tests, times and sweeps it, and writes one report.
 
 It installs nothing. Options that start with -D go to CMake, such as -DKokkos_ROOT=PREFIX.
 """
@@ -12,6 +12,7 @@ import os
 import pathlib
 import platform
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -104,10 +105,22 @@ def test_module(build: pathlib.Path) -> tuple[bool, str]:
     return run([sys.executable, "-B", "-m", "unittest", "-v", "test_device", "on_gpu"])
 
 
+def sweep(build: pathlib.Path, flags: str) -> tuple[bool, str]:
+    """Its results go into the report as one line, where kmuon_report finds them."""
+    program, results = build / "bin/kmuon_sweep", build / "sweep.json"
+    swept, output = run([program, *shlex.split(flags), f"--benchmark_out={results}"])
+    if not swept:
+        return False, block(output, LAST_LINES)
+    document = json.loads(results.read_bytes())
+    rows = [row for row in document["benchmarks"] if row["run_type"] == "iteration"]
+    return True, block(json.dumps({"context": document["context"], "benchmarks": rows}))
+
+
 def check(options: argparse.Namespace, sections: dict[str, str]) -> bool:
     """Fills in the sections as far as it gets."""
     build = options.build
-    parts = ["-DKMUON_TESTS=ON", "-DKMUON_BENCHMARKS=ON", f"-DKMUON_PYTHON={sys.executable}"]
+    parts = [f"-DKMUON_{part}=ON" for part in ("TESTS", "BENCHMARKS", "SWEEP")]
+    parts.append(f"-DKMUON_PYTHON={sys.executable}")
     obstacle = module_obstacle(options.preset)
     parts += ["-DKMUON_PYTHON_MODULE=OFF"] if obstacle else module_options()
     definitions = [f"-D{definition}" for definition in options.D]
@@ -136,7 +149,8 @@ def check(options: argparse.Namespace, sections: dict[str, str]) -> bool:
     os.environ["PYTHON"] = sys.executable
     timed, output = run([ROOT / "bench/run", build / "bin/kmuon_bench", *options.workloads])
     sections["Speed"] = block(output)
-    return tested and imported and timed
+    swept, sections["Sweep"] = sweep(build, options.sweep)
+    return tested and imported and timed and swept
 
 
 def main() -> None:
@@ -156,6 +170,9 @@ def main() -> None:
     )
     parser.add_argument("--tests", default=".", metavar="REGEX", help="by default, all")
     parser.add_argument("--workloads", nargs="+", default=[], help="such as gpt2, large or 4x64x64")
+    parser.add_argument(
+        "--sweep", default="", metavar="FLAGS", help="such as --sweep='--machine a100'"
+    )
     options = parser.parse_args()
     options.build = (options.build or ROOT / "build" / options.preset).resolve()
     if not os.access(options.out.resolve().parent, os.W_OK) or options.out.is_dir():

@@ -46,7 +46,8 @@ Comparison::Comparison(int argc, char** argv, std::vector<double> usual_rates, i
   using kmuon::Muon, kmuon::Soap;
   const std::vector<Method> all{
       {"AdamW", "#1d4ed8", kmuon::AdamW{.weight_decay = 0}},
-      {"Muon", "#c2410c", Muon{.weight_decay = 0, .adjust_lr = kmuon::AdjustLr::match_rms_adamw}, true},
+      {"Muon", "#c2410c", Muon{.weight_decay = 0, .adjust_lr = kmuon::AdjustLr::match_rms_adamw},
+       true},
       {"Hyperball", "#a16207", Muon{.hyperball = true}, true},
       {"SOAP", "#15803d", Soap{.weight_decay = 0}},
       {"KL-SOAP", "#7e22ce", Soap{.weight_decay = 0, .kl = true}},
@@ -64,30 +65,35 @@ Comparison::Comparison(int argc, char** argv, std::vector<double> usual_rates, i
 void Comparison::run(const Train& train, unsigned seeds, const char* title,
                      const char* file) const {
   if (rates.size() == 1) seeds = 1;
-  std::vector<Curve> chosen;
-  for (const Method& method : methods) {
-    std::vector<Curve> best;
-    double least = INFINITY;
-    for (const double rate : rates) {
-      std::vector<Curve> curves;
+  std::vector<std::vector<Curve>> best(methods.size());
+  std::vector<double> least(methods.size(), INFINITY);
+  for (const double rate : rates) {
+    // The methods take turns, so that a machine's changing speed meets them alike.
+    std::vector<std::vector<Curve>> runs(methods.size());
+    for (std::size_t turn = 0; turn < seeds * methods.size(); ++turn) {
+      const std::size_t m = turn % methods.size();
+      runs[m].push_back(train(methods[m], rate, turn / methods.size()));
+      runs[m].back().colour = methods[m].colour;
+    }
+    for (std::size_t m = 0; m < methods.size(); ++m) {
       double mean = 1, seconds = 0;
-      for (unsigned seed = 0; seed < seeds; ++seed) {
-        Curve& curve = curves.emplace_back(train(method, rate, seed));
-        curve.colour = method.colour;
+      for (const Curve& curve : runs[m]) {
         mean *= std::pow(curve.errors.back(), 1.0 / seeds);
         seconds += curve.positions.back() / seeds;
       }
       char line[96];
-      std::snprintf(line, sizeof line, "%-9s lr %-5g error %.6f in %.2f s", method.name.c_str(),
+      std::snprintf(line, sizeof line, "%-9s lr %-5g error %.6f in %.2f s", methods[m].name.c_str(),
                     rate, mean, seconds);
       std::puts(line);
       std::fflush(stdout);
-      curves[0].label = line;
-      if (mean < least) std::tie(least, best) = std::pair(mean, curves);
+      runs[m][0].label = line;
+      if (mean < least[m]) std::tie(least[m], best[m]) = std::pair(mean, runs[m]);
     }
-    chosen.insert(chosen.end(), best.begin(), best.end());
   }
   if (rates.size() == 1) return;
+  std::vector<Curve> chosen;
+  for (const std::vector<Curve>& curves : best)
+    chosen.insert(chosen.end(), curves.begin(), curves.end());
   std::ofstream svg(file);
   plot(svg, chosen, title, "seconds of training");
   if (!svg.flush()) throw std::runtime_error(std::string("cannot write ") + file);

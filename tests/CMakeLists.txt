@@ -18,7 +18,7 @@ set(cases
   functions/on_gpu.cpp functions/plan_test.cpp functions/promise_test.cpp
   functions/schedule_test.cpp functions/truncated_polar_test.cpp functions/variants_test.cpp
   optim/complex_test.cpp optim/device_test.cpp optim/queued_step_test.cpp optim/functions_test.cpp
-  optim/parameters_test.cpp optim/restart_test.cpp
+  optim/parameters_test.cpp optim/phases_test.cpp optim/restart_test.cpp
   optim/rule_test.cpp optim/soap_test.cpp optim/state_test.cpp optim/step_test.cpp
   optim/variants_test.cpp optim/memory_test.cpp
   partition/partition_test.cpp

@@ -6,6 +6,7 @@
 #include <regex>
 
 #include "../product.hpp"
+#include "native.hpp"
 
 #include <kmuon/kernels/hardware.hpp>
 
@@ -27,6 +28,12 @@ std::vector<SweepEntry> all_variants(const std::vector<SweepEntry>& own) {
   all.push_back({"jordan-undeflated", {.deflation = Deflation::off}});
   all.push_back({"jordan-deflated", {.deflation = Deflation::on}});
   all.push_back({"polar-express-8", {.schedule = Schedule::named("polar-express"), .steps = 8}});
+  const Variant qdwh(Qdwh{});
+  all.push_back({"qdwh", {.variant = qdwh}});
+  for (const std::string tolerance : {"1e-2", "1e-4", "1e-10"}) {
+    all.push_back({"polar-express-" + tolerance, {.tolerance = std::stod(tolerance)}});
+    all.push_back({"qdwh-" + tolerance, {.tolerance = std::stod(tolerance), .variant = qdwh}});
+  }
   for (const SweepEntry& entry : own) {
     detail::require(std::regex_match(entry.name, std::regex(R"([\w.+-]+)")) &&
                         std::ranges::count(all, entry.name, &SweepEntry::name) == 0,
@@ -48,11 +55,13 @@ struct SweepFlags {
   Names shapes{"32x96", "128x128", "512x512", "256x1024", "768x3072"};
   std::vector<Index> batches;
   std::vector<int> roots{4, 2, 1};
+  bool consecutive = false;
 
   [[nodiscard]] std::vector<Input> inputs() const {
+    if (consecutive) return consecutive_inputs(files);
     std::vector<Input> all;
     for (const std::string& file : files) {
-      for (Input& input : inputs_in(file)) {
+      for (Input& input : inputs_in(file, std::filesystem::path(file).stem())) {
         detail::require(std::ranges::count(all, input.name, &Input::name) == 0,
                         "two matrices are named ", input.name, "; rename a file");
         all.push_back(std::move(input));
@@ -72,20 +81,10 @@ struct SweepFlags {
   [[nodiscard]] std::vector<EngineKind> engines_in(Precision precision, bool varied) const {
     std::vector<EngineKind> found = engines_for(precision);
     std::erase_if(found, [&](EngineKind engine) {
-      if (!engines.empty()) return std::ranges::count(engines, name_of(engine)) == 0;
+      if (!engines.empty()) return !lists(engines, name_of(engine));
       return !varied && engine != detail::choose_engine({}, precision, sweep_processor);
     });
     return found;
-  }
-
-  // None where another case is the very same.
-  [[nodiscard]] std::vector<EngineKind> engines_in_fast(const Input& input,
-                                                        const NewtonSchulz& options) const {
-    const Choice choice = detail::choose(options, input.rows, input.cols, sweep_processor);
-    const bool repeats =
-        !choice.may_deflate && std::ranges::count(precisions, name_of(choice.precision)) > 0;
-    const bool wanted = engines.empty() || std::ranges::count(engines, name_of(choice.engine)) > 0;
-    return std::vector<EngineKind>(wanted && !repeats ? 1 : 0, choice.engine);
   }
 
   [[nodiscard]] std::vector<Index> batches_of(Index elements, bool varied) const {
@@ -94,25 +93,44 @@ struct SweepFlags {
     return varied && many > 1 ? std::vector<Index>{1, many} : std::vector<Index>{1};
   }
 
+  static bool lists(const Names& names, std::string_view name) {
+    return std::ranges::count(names, name) > 0;
+  }
+
   void add_cases(const std::shared_ptr<const Input>& input, SweepEntry variant, bool varied,
                  std::vector<Case>& cases) const {
-    const Index elements = input->rows * input->cols;
-    for (const std::string& name : precisions) {
-      variant.options.precision = parse<Precision>(name);
-      variant.options.engine = EngineKind::automatic;
-      if (detail::is_function(variant.options) && name != "fast" &&
-          variant.options.precision < Precision::fp32)
-        continue;
-      for (const EngineKind engine : name == "fast"
-                                         ? engines_in_fast(*input, variant.options)
-                                         : engines_in(variant.options.precision, varied)) {
-        variant.options.engine = engine;
-        detail::validate(variant.options, sweep_processor);
-        for (const Index batch : batches_of(elements, varied)) {
-          require_room(*input, batch);
-          cases.push_back({input, variant, batch});
-        }
+    NewtonSchulz& options = variant.options;
+    const auto add = [&](EngineKind engine, bool is_native = false) {
+      options.engine = engine;
+      detail::validate(options, sweep_processor);
+      for (const Index batch : batches_of(input->rows * input->cols, varied)) {
+        require_room(*input, batch);
+        cases.push_back({input, variant, batch, is_native});
       }
+    };
+    options.precision = Precision::fast;
+    options.engine = EngineKind::automatic;
+    const Choice fast = detail::choose(options, input->rows, input->cols, sweep_processor);
+    const bool converges = detail::tolerance_of(options) || detail::is_function(options);
+    const bool is_plain = !converges && !options.variant && options.scaling == Scaling::frobenius;
+    for (const std::string& name : precisions) {
+      const Precision precision = options.precision = parse<Precision>(name);
+      if (precision == Precision::fast) {
+        // But for the report's headline, it is left out where another case is the very same.
+        const bool repeats =
+            !varied && !fast.may_deflate && lists(precisions, name_of(fast.precision));
+        if (!repeats && (engines.empty() || lists(engines, name_of(fast.engine))))
+          add(EngineKind::automatic);
+        continue;
+      }
+      // A narrower one could not reach the tolerance, and a function has none.
+      if (converges && precision != fast.precision &&
+          precision < std::max(fast.precision, Precision::fp32))
+        continue;
+      for (const EngineKind engine : engines_in(precision, varied)) add(engine);
+      if (is_plain && has_native(precision) &&
+          (engines.empty() ? varied : lists(engines, "native")))
+        add(EngineKind::automatic, true);
     }
   }
 
@@ -120,7 +138,7 @@ struct SweepFlags {
                  std::vector<RootCase>& cases) const {
     const Index side = std::min(input->rows, input->cols);
     for (const Precision precision : {Precision::fp32, Precision::fp64}) {
-      if (std::ranges::count(precisions, name_of(precision)) == 0) continue;
+      if (!lists(precisions, name_of(precision))) continue;
       const double tolerance = precision == Precision::fp32 ? 1e-3 : 1e-8;
       for (const EngineKind engine : engines_in(precision, varied)) {
         for (const Index batch : batches_of(side * side, varied)) {
@@ -139,7 +157,9 @@ std::optional<SweepCall> read_call(int argc, char** argv, const std::vector<Swee
   SweepFlags flags;
   for (const SweepEntry& entry : known) flags.variants.push_back(entry.name);
   for (const auto name : spellings(Precision{}).names) flags.precisions.emplace_back(name);
-  const auto engines = spellings(EngineKind{}).names;
+  const auto kinds = spellings(EngineKind{}).names;
+  Names engines(kinds.begin() + 1, kinds.end());
+  engines.emplace_back("native");
   SweepCall call{detail::processor_name(), {}, {}, {}};
 
   CLI::App app(
@@ -159,14 +179,18 @@ std::optional<SweepCall> read_call(int argc, char** argv, const std::vector<Swee
           ->check(CLI::IsMember(flags.roots));
   list("--precisions", flags.precisions, "All by default")->check(CLI::IsMember(flags.precisions));
   list("--engines", flags.engines, "Those that cannot run a precision are passed over")
-      ->check(CLI::IsMember(Names(engines.begin() + 1, engines.end())));
+      ->check(CLI::IsMember(engines));
   list("--batches", flags.batches, "By default 1, and as many as make 2^21 elements")
       ->check(CLI::Range(Index{1}, most_elements));
   auto* const shapes = list("--shapes", flags.shapes, "ROWSxCOLS")->capture_default_str();
   auto* const spectra = list("--spectra", flags.spectra, "By default inverse: like 1/k")
                             ->check(CLI::IsMember(spectrum_names()));
-  app.add_option("--matrices", flags.files, "safetensors files of your own matrices")
-      ->excludes(shapes, spectra);
+  auto* const matrices =
+      app.add_option("--matrices", flags.files, "safetensors files of your own matrices")
+          ->excludes(shapes, spectra);
+  app.add_flag("--consecutive", flags.consecutive,
+               "Those files are a run's momenta, in the order of its steps")
+      ->needs(matrices);
   app.add_option("--machine", call.machine, "Its name in reports")->capture_default_str();
   try {
     app.parse(argc, argv);

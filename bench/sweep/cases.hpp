@@ -12,6 +12,7 @@ struct Case {
   std::shared_ptr<const Input> input;
   SweepEntry variant;  // with the precision and the engine
   Index batch;
+  bool is_native = false;  // the baseline, in place of that engine
 };
 
 /// An inverse root of the symmetric matrix whose eigenvalues are an input's singular values.

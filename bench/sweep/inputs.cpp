@@ -124,14 +124,14 @@ std::vector<std::string> spectrum_names() {
 }
 
 Input synthetic_input(const std::string& spectrum, Index rows, Index cols) {
-  return {spectrum, rows, cols, [rows, cols, value = spectra.at(spectrum)] {
+  return {spectrum, rows, cols, {[rows, cols, value = spectra.at(spectrum)] {
             if (value == nullptr) return gaussian(rows, cols);
             const Svd svd(gaussian(rows, cols), "S");
             return svd.with([&](Index i) { return value(static_cast<double>(i + 1), svd.k); });
-          }};
+          }}};
 }
 
-std::vector<Input> inputs_in(const std::string& path) {
+std::vector<Input> inputs_in(const std::string& path, const std::string& title) {
   const auto reader = std::make_shared<const detail::SafetensorsReader>(path);
   std::vector<Input> inputs;
   for (const detail::StoredTensor& stored : reader->header().tensors) {
@@ -139,13 +139,35 @@ std::vector<Input> inputs_in(const std::string& path) {
         stored.shape.size() == 0)
       continue;
     const HostMatrix checked = read_matrix(*reader, stored);  // now, and not minutes into the sweep
-    const std::string name = std::filesystem::path(path).stem().string() + ":" + stored.name;
+    const std::string name = title + ":" + stored.name;
     const std::string quoted = detail::concat(detail::Quoted{name});
-    inputs.push_back({quoted.substr(1, quoted.size() - 2), checked.rows, checked.cols,
-                      [reader, &stored] { return read_matrix(*reader, stored); }});
+    inputs.push_back(
+        {quoted.substr(1, quoted.size() - 2), checked.rows, checked.cols, {[reader, &stored] {
+           return read_matrix(*reader, stored);
+         }}});
   }
   reader->file().expect(!inputs.empty(), "it has no floating tensor of two or more axes");
   return inputs;
+}
+
+std::vector<Input> consecutive_inputs(const std::vector<std::string>& paths) {
+  detail::require(paths.size() >= 2, "--consecutive needs at least two files of --matrices");
+  const std::string title = detail::concat(std::filesystem::path(paths[0]).stem().string(), " and ",
+                                           paths.size() - 1, " more");
+  std::vector<Input> all = inputs_in(paths[0], title);
+  for (const std::string& path : std::span(paths).subspan(1)) {
+    const std::vector<Input> later = inputs_in(path, title);
+    for (Input& input : all) {
+      const auto same = std::ranges::find(later, input.name, &Input::name);
+      detail::require(same != later.end() && same->rows == input.rows && same->cols == input.cols,
+                      detail::Quoted{path}, " lacks the first file's matrix \"",
+                      input.name.substr(title.size() + 1), "\" of ", input.rows, "x", input.cols);
+      input.steps.push_back(same->steps[0]);
+    }
+    detail::require(later.size() == all.size(), detail::Quoted{path},
+                    " has matrices that the first file lacks");
+  }
+  return all;
 }
 
 }  // namespace kmuon::bench

@@ -28,13 +28,15 @@ struct Input {
   std::string name;
   Index rows;
   Index cols;
-  std::function<HostMatrix()> make;
+  std::vector<std::function<HostMatrix()>> steps;  // one, or a run's consecutive momenta
 };
 
 std::vector<std::string> spectrum_names();
 /// The same on every machine, up to rounding.
 Input synthetic_input(const std::string& spectrum, Index rows, Index cols);
-/// Each floating tensor of two or more axes, as [first axis, all others].
-std::vector<Input> inputs_in(const std::string& path);
+/// Each floating tensor of two or more axes, as [first axis, all others], named TITLE:NAME.
+std::vector<Input> inputs_in(const std::string& path, const std::string& title);
+/// The same, where the files are one step after another of the same tensors.
+std::vector<Input> consecutive_inputs(const std::vector<std::string>& paths);
 
 }  // namespace kmuon::bench

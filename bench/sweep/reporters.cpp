@@ -1,10 +1,12 @@
 #include "reporters.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cctype>
 #include <iomanip>
 #include <iostream>
 #include <sstream>
+#include <utility>
 #include <vector>
 
 #include <kmuon/core/error.hpp>
@@ -27,10 +29,28 @@ struct BriefConsole : benchmark::ConsoleReporter {
   }
 
   void ReportRuns(const std::vector<Run>& runs) override {
+    if (runs[0].run_type == Run::RT_Aggregate && std::exchange(has_shown_runs, false)) return;
     std::vector shown = runs;
-    for (Run& run : shown) run.counters["share_of_peak"].flags = {};  // or it gets a "/s"
+    has_shown_runs = runs[0].run_type == Run::RT_Iteration;
+    if (has_shown_runs) {
+      std::ranges::sort(shown, {}, &Run::GetAdjustedRealTime);
+      Run middle = shown[shown.size() / 2];
+      if (shown.size() > 1 && !middle.counters.empty())
+        middle.counters["spread"] =
+            shown.back().GetAdjustedRealTime() / shown[0].GetAdjustedRealTime() - 1;
+      shown = {middle};
+    }
+    for (Run& run : shown) {
+      std::erase_if(run.counters, [](const auto& one) {
+        return one.first.starts_with("phase/") || one.first == "peak_bandwidth";
+      });
+      if (run.counters.contains("share_of_peak"))
+        run.counters["share_of_peak"].flags = {};  // or it gets a "/s"
+    }
     ConsoleReporter::ReportRuns(shown);
   }
+
+  bool has_shown_runs = false;  // which their aggregates follow
 };
 
 // A spreadsheet would take "=x" for a formula, and "3-4" for a date, even in quotes.
@@ -48,7 +68,7 @@ class CsvTable : public benchmark::BenchmarkReporter {
             text_cell(facts.at("backend")), ',', facts.at("threads"), ',',
             text_cell(detail::concat("kmuon ", facts.at("kmuon"), " (", facts.at("commit"), "), ",
                                      facts.at("compiler"), " (", facts.at("flags"), "), Kokkos ",
-                                     facts.at("kokkos"))))) {}
+                                     facts.at("kokkos"), ", ", facts.at("libraries"))))) {}
 
   bool ReportContext(const Context&) override {
     std::ostream& out = GetOutputStream();
@@ -78,8 +98,9 @@ class CsvTable : public benchmark::BenchmarkReporter {
   }
 
  private:
-  static constexpr std::array counters{"flops",     "share_of_peak", "error",   "polar_distance",
-                                       "sigma_max", "sigma_min",     "residual"};
+  static constexpr std::array counters{"flops",          "share_of_peak", "error",
+                                       "polar_distance", "sigma_max",     "sigma_min",
+                                       "residual",       "bytes",         "peak_bandwidth"};
 
   std::string context_;  // the cells that all rows share
 };

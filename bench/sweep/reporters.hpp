@@ -3,16 +3,14 @@
 
 #include <benchmark/benchmark.h>
 
-#include <map>
 #include <memory>
-#include <string>
+
+#include "provenance.hpp"
 
 namespace kmuon::bench {
 
-/// What a sweep has run on, by name.
-using Facts = std::map<std::string, std::string>;
-
-/// Leaves the context's long curves off the terminal.
+/// One line for a case: its median repetition, and their spread. Long curves and phases stay off
+/// it.
 std::unique_ptr<benchmark::BenchmarkReporter> brief_console();
 
 /// One header, and a row for each run. Google Benchmark's CSV starts with prose, and aborts where

@@ -7,7 +7,6 @@
 #include <span>
 
 #include "../benchmarks.hpp"
-#include "build.hpp"
 #include "reporters.hpp"
 #include "trial.hpp"
 
@@ -15,18 +14,11 @@ namespace kmuon {
 namespace bench {
 namespace {
 
-Facts facts_of(const SweepCall& call) {
-  return {{"machine", call.machine},           {"hardware", detail::processor_name()},
-          {"backend", Exec::name()},           {"threads", std::to_string(Exec{}.concurrency())},
-          {"kmuon", build::version},           {"commit", build::commit},
-          {"compiler", build::compiler},       {"flags", build::flags},
-          {"kokkos", detail::kokkos_release()}};
-}
-
 void describe(const SweepCall& call) {
   benchmark::AddCustomContext("kmuon_sweep", "1");  // the version of these names and counters
-  for (const auto& [key, value] : facts_of(call)) benchmark::AddCustomContext(key, value);
+  for (const auto& [key, value] : facts_of(call.machine)) benchmark::AddCustomContext(key, value);
   for (const auto& [name, options] : call.variants) {
+    if (detail::is_function(options) || detail::tolerance_of(options)) continue;
     std::vector<double> curve = response(options);
     for (double& value : curve) value = std::round(1e4 * value) / 1e4;
     benchmark::AddCustomContext("response/" + name, detail::joined(curve, ","));
@@ -42,6 +34,13 @@ std::string flag_value(std::span<char*> arguments, const std::string& flag, cons
   return value == nullptr ? "" : value;
 }
 
+// Newer releases also take a number of iterations, as in 10x. Long repetitions need no longer
+// peaks.
+double least_seconds_in(std::span<char*> arguments) {
+  return std::min(0.02,
+                  std::strtod(flag_value(arguments, "--benchmark_min_time", "").c_str(), nullptr));
+}
+
 struct Formats {
   explicit Formats(std::span<char*> arguments)
       : shown(flag_value(arguments, "--benchmark_format", "BENCHMARK_FORMAT")),
@@ -55,14 +54,14 @@ struct Formats {
   std::string shown, written;
 };
 
-void run_cases(const SweepCall& call, const Formats& formats) {
-  Trials trials;
+void run_cases(const SweepCall& call, const Formats& formats, double seconds) {
+  Trials trials(seconds);
   const Index count = std::ssize(call.cases) + std::ssize(call.roots);
   Index added = 0, percent = 0;
-  const auto add_case = [&](const std::string& work, const auto& one, const auto& options,
-                            Extents shape) {
-    add(detail::concat(work, "/", name_of(options.precision), "/", name_of(options.engine), "/",
-                       shape.rows, "x", shape.cols, "/", one.batch, "/", one.input->name),
+  const auto add_case = [&](const std::string& work, const auto& one, Precision precision,
+                            std::string_view engine, Extents shape) {
+    add(detail::concat(work, "/", name_of(precision), "/", engine, "/", shape.rows, "x", shape.cols,
+                       "/", one.batch, "/", one.input->name),
         [&, i = added++](benchmark::State& state) {
           if (100 * i / count >= percent + 5) {
             percent = 100 * i / count;
@@ -71,15 +70,21 @@ void run_cases(const SweepCall& call, const Formats& formats) {
           trials.run(one, state);
         });
   };
-  for (const Case& one : call.cases)
-    add_case("ns/" + one.variant.name, one, one.variant.options,
-             {one.input->rows, one.input->cols});
+  for (const Case& one : call.cases) {
+    const NewtonSchulz& options = one.variant.options;
+    const Extents shape{one.input->rows, one.input->cols};
+    const Choice choice =
+        detail::choose(options, shape.rows, shape.cols, detail::processor_of<Exec>);
+    add_case("ns/" + one.variant.name, one, options.precision,
+             one.is_native ? "native" : name_of(choice.engine), shape);
+  }
   for (const RootCase& one : call.roots)
-    add_case(detail::concat("root/", one.p), one, one.options, {one.side(), one.side()});
+    add_case(detail::concat("root/", one.p), one, one.options.precision,
+             name_of(one.options.engine), {one.side(), one.side()});
   std::unique_ptr<benchmark::BenchmarkReporter> shown, written;  // or else Google Benchmark's
   if (formats.shown.empty()) shown = brief_console();
-  if (formats.shown == "csv") shown = csv_table(facts_of(call));
-  if (formats.written == "csv") written = csv_table(facts_of(call));
+  if (formats.shown == "csv") shown = csv_table(facts_of(call.machine));
+  if (formats.written == "csv") written = csv_table(facts_of(call.machine));
   const bool matched = benchmark::RunSpecifiedBenchmarks(shown.get(), written.get()) > 0;
   benchmark::ClearRegisteredBenchmarks();
   detail::require(matched, "the filter matches no case");
@@ -89,13 +94,15 @@ void run_cases(const SweepCall& call, const Formats& formats) {
 }  // namespace bench
 
 int sweep(int argc, char** argv, const std::vector<SweepEntry>& entries) try {
-  std::string brief = "--benchmark_min_time=0.05";  // a later flag overrides it
-  std::vector<char*> arguments{argv[0], brief.data()};
+  // Later flags override these.
+  std::string brief = "--benchmark_min_time=0.02", repeated = "--benchmark_repetitions=5";
+  std::vector<char*> arguments{argv[0], brief.data(), repeated.data()};
   arguments.insert(arguments.end(), argv + 1, argv + argc);
   const auto has = [&](std::string_view flag) {
     return std::ranges::any_of(arguments, [&](std::string_view a) { return a.starts_with(flag); });
   };
   const bench::Formats formats(arguments);
+  const double seconds = bench::least_seconds_in(arguments);
   int count = static_cast<int>(arguments.size());
   if (has("--help")) {
     std::erase_if(arguments, [](std::string_view a) { return a.starts_with("--benchmark_"); });
@@ -107,7 +114,7 @@ int sweep(int argc, char** argv, const std::vector<SweepEntry>& entries) try {
   const auto call = bench::read_call(count, arguments.data(), entries);
   if (!call) return 0;
   bench::describe(*call);
-  bench::run_cases(*call, formats);
+  bench::run_cases(*call, formats, seconds);
   benchmark::Shutdown();
   return 0;
 } catch (const std::exception& error) {

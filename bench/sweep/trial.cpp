@@ -1,8 +1,8 @@
 #include "trial.hpp"
 
-#include <chrono>
-
 #include "../benchmarks.hpp"
+#include "native.hpp"
+#include "phases.hpp"
 
 namespace kmuon::bench {
 namespace {
@@ -23,141 +23,205 @@ std::vector<double> first_values(const Stack<T>& stack, Index count) {
   return {on_host.data(), on_host.data() + count};
 }
 
-std::vector<double> exactly(NewtonSchulz options, const Stack<double>& stack) {
+NewtonSchulz exactly(NewtonSchulz options) {
   options.precision = Precision::fp64;
   options.engine = EngineKind::automatic;
   options.algorithm = Algorithm::standard;
   options.runs = {};
   options.deflation = Deflation::off;
-  orthogonalize(Exec{}, stack, stack, options);
-  return first_values(stack, static_cast<Index>(stack.size()));
+  return options;
 }
 
-// Runs the case once, and leaves it in `work` to run again.
-template <class T>
-HostMatrix prepare(const Case& one, const HostMatrix& a, std::function<void()>& work,
-                   Choice& choice) {
-  const Stack<T> input = on_device<T>(a.values, one.batch, a.rows, a.cols);
-  const Stack<T> output("kmuon::sweep::output", one.batch, a.rows, a.cols);
-  const auto plan = std::make_shared<Plan<Exec>>(Exec{}, input, one.variant.options);
-  work = [=] { (*plan)(input, output); };
-  work();
-  choice = plan->taken();
-  return {a.rows, a.cols, first_values(output, a.rows * a.cols)};
-}
-
-template <class T>
-HostMatrix prepare(const RootCase& one, const HostMatrix& a, std::function<void()>& work,
-                   RootReport& report) {
-  const Stack<T> input = on_device<T>(a.values, one.batch, a.rows, a.cols);
-  const Stack<T> output("kmuon::sweep::output", one.batch, a.rows, a.cols);
-  work = [=, &report] { report = inverse_root(Exec{}, input, output, one.p, one.options)[0]; };
-  work();
-  return {a.rows, a.cols, first_values(output, a.rows * a.cols)};
-}
-
-// The best rate of an engine's products, on ever larger matrices while they stay quick.
-double best_rate(EngineKind engine, Precision precision) {
-  using Clock = std::chrono::steady_clock;
-  double best = 0;
-  for (const Index side : {768, 1536, detail::runs_on_host<Exec> ? 3072 : 8192}) {
-    const double flops = 2 * std::pow(side, 3);
-    if (best > 0 && flops / best > 0.2) break;
-    const auto multiply = product(engine, precision, side, false);
-    for (const auto end = Clock::now() + std::chrono::milliseconds(400); Clock::now() < end;) {
-      const auto start = Clock::now();
-      multiply();
-      Kokkos::fence();
-      best = std::max(best, flops / std::chrono::duration<double>(Clock::now() - start).count());
-    }
+Runs runs_of(const NewtonSchulz& options, const Choice& choice) {
+  Runs runs;
+  for (int step = 0; const int length : choice.runs) {
+    runs.emplace_back();
+    for (int i = 0; i < length; ++i) runs.back().push_back(detail::schedule_of(options)[step++]);
   }
-  return best;
+  return runs;
+}
+
+std::string label_of(const NewtonSchulz& options, const Choice& taken) {
+  std::string label = "runs " + detail::joined(taken.runs, ",");
+  if (taken.saved_steps > 0)
+    label += detail::concat(", deflated to ", taken.steps - taken.saved_steps);
+  if (detail::is_function(options)) label = "a function";
+  if (taken.steps > 0 && (detail::is_function(options) || detail::tolerance_of(options)))
+    label = detail::concat(taken.steps, " steps");
+  return options.precision == Precision::fast
+             ? detail::concat(label, ", in ", name_of(taken.precision))
+             : label;
+}
+
+/// The largest, or a NaN if there is one.
+void keep_worst(double& worst, double value) {
+  worst = value <= worst || std::isnan(worst) ? worst : value;
 }
 
 }  // namespace
 
 void Trials::run(const Case& one, benchmark::State& state) {
-  const Precision precision = one.variant.options.precision;
-  if (latest_ == nullptr || latest_->input != one.input) {
-    input_ = one.input->make();
-    for (double& value : input_.values) value = static_cast<float>(value);
-    polar_ = polar_factor(input_);
-  }
-  if (latest_ != &one) {
-    work_ = nullptr;  // two workspaces might not fit
-    judge(one, precision == Precision::fp64 ? prepare<double>(one, input_, work_, choice_)
-                                            : prepare<float>(one, input_, work_, choice_));
-    latest_ = &one;
-    latest_root_ = nullptr;
-  }
-  const double best = peak(choice_.precision);
-  measure(state, work_);
-  const auto& [rows, cols, values] = input_;
-  const detail::Problem problem{{rows, cols, 0, 0, rows, cols, true},
-                                1,
-                                ScalarType::fp32,
-                                detail::polar_alone(one.variant.options)};
-  const bool is_function = problem.has_function();
-  const double flops =
-      static_cast<double>(one.batch) *
-      (is_function ? problem.likely_flops(sweep_processor) : detail::flops(choice_, rows, cols));
-  state.counters.insert(accuracy_.begin(), accuracy_.end());
-  state.counters["flops"] = rate(flops);
-  state.counters["share_of_peak"] = rate(flops / best);
-  const std::string shortened =
-      detail::concat(", deflated to ", choice_.steps - choice_.saved_steps);
-  state.SetLabel(is_function ? "a function"
-                             : "runs " + detail::joined(choice_.runs, ",") +
-                                   (choice_.saved_steps > 0 ? shortened : ""));
+  const auto in_its_type = [&] {
+    find_references(one);
+    const Precision precision = detail::choose(one.variant.options, one.input->rows,
+                                               one.input->cols, detail::processor_of<Exec>)
+                                    .precision;
+    return precision == Precision::fp64 ? prepare<double>(one, precision)
+                                        : prepare<float>(one, precision);
+  };
+  time(&one, in_its_type, state);
 }
 
 void Trials::run(const RootCase& one, benchmark::State& state) {
-  const Precision precision = one.options.precision;
-  if (std::exchange(latest_root_, &one) != &one) {
-    work_ = nullptr;
+  time(
+      &one,
+      [&] {
+        return one.options.precision == Precision::fp64 ? prepare<double>(one)
+                                                        : prepare<float>(one);
+      },
+      state);
+}
+
+void Trials::time(const void* key, const std::function<Prepared()>& make,
+                  benchmark::State& state) try {
+  if (latest_ != key) {
     latest_ = nullptr;
-    const HostMatrix source = one.input->make(), a = symmetric_power(source, 1);
-    const HostMatrix root = precision == Precision::fp64 ? prepare<double>(one, a, work_, report_)
-                                                         : prepare<float>(one, a, work_, report_);
-    accuracy_ = {{"error", distance(root, symmetric_power(source, -1.0 / one.p))},
-                 {"residual", report_.residual}};
+    prepared_ = {};  // two workspaces might not fit
+    prepared_ = make();
+    latest_ = key;
   }
-  const double best = peak(precision);
-  measure(state, work_);
+  const double peak = peaks_.flops(prepared_.precision), bandwidth = peaks_.bandwidth();
+  for ([[maybe_unused]] const auto iteration : state) {
+    prepared_.work();
+    Kokkos::fence();
+  }
+  state.counters.insert(prepared_.counters.begin(), prepared_.counters.end());
+  state.counters["flops"] = rate(prepared_.flops);
+  state.counters["bytes"] = rate(prepared_.bytes);
+  state.counters["share_of_peak"] = rate(prepared_.flops / peak);
+  state.counters["peak_bandwidth"] = bandwidth;
+  state.SetLabel(prepared_.label);
+} catch (const std::exception& error) {
+  state.SetLabel(error.what());  // for the CSV table
+  state.SkipWithError(error.what());
+}
+
+void Trials::find_references(const Case& one) {
+  const Index rows = one.input->rows, cols = one.input->cols;
+  if (input_ != one.input) {
+    input_ = nullptr;
+    variant_.clear();
+    steps_.clear();
+    polar_.clear();
+    for (const auto& make : one.input->steps) {
+      for (double& value : steps_.emplace_back(make()).values) value = static_cast<float>(value);
+      polar_.push_back(polar_factor(steps_.back()));
+    }
+    input_ = one.input;
+  }
+  if (variant_ == one.variant.name) return;
+  variant_.clear();
+  in_fp64_.clear();
+  const Stack<double> output("kmuon::sweep::output", 1, rows, cols);
+  Plan<Exec> plan(Exec{}, output, exactly(one.variant.options));
+  for (const HostMatrix& step : steps_) {
+    const Stack<double> input = on_device<double>(step.values, 1, rows, cols);
+    plan(input, output);
+    in_fp64_.push_back({rows, cols, first_values(output, rows * cols)});
+  }
+  variant_ = one.variant.name;
+}
+
+template <class T>
+Trials::Prepared Trials::prepare(const Case& one, Precision precision) {
+  const NewtonSchulz& options = one.variant.options;
+  const Index rows = one.input->rows, cols = one.input->cols;
+  const detail::Block block{rows, cols, 0, 0, rows, cols, true};
+  const detail::Problem problem{block, 1, detail::scalar_type<T>(),
+                                detail::work_for(detail::polar_alone(options), block)};
+  Index state = 0;
+  for (const MatrixState& own : problem.work->state) state += own.extents.rows * own.extents.cols;
+
+  std::vector<Stack<T>> inputs;
+  for (const HostMatrix& step : steps_)
+    inputs.push_back(on_device<T>(step.values, one.batch, rows, cols));
+  if (state > 0 &&
+      inputs.size() == 1) {  // on the same matrix again, its state would have all the answers
+    const std::vector<double>& values = steps_[0].values;
+    inputs.push_back(on_device<T>({values.rbegin(), values.rend()}, one.batch, rows, cols));
+  }
+  const Stack<T> output("kmuon::sweep::output", one.batch, rows, cols);
+  Choice taken = problem.choice(detail::processor_of<Exec>);
+  std::shared_ptr<Plan<Exec>> plan;
+  std::function<void(const Stack<T>&, const Stack<T>&)> call;
+  if (one.is_native) {
+    call = native_iteration<T>(precision, runs_of(options, taken), {one.batch, rows, cols});
+  } else {
+    plan = std::make_shared<Plan<Exec>>(Exec{}, output, options);
+    call = [plan](const Stack<T>& from, const Stack<T>& to) { (*plan)(from, to); };
+  }
+
+  Prepared prepared{.precision = precision,
+                    .bytes = 2.0 * sizeof(T) * one.batch * (rows * cols + state)};
+  auto& counters = prepared.counters;
+  const std::size_t first = steps_.size() / 2;  // a run's first half only warms the state
+  for (std::size_t i = 0; i < steps_.size(); ++i) {
+    call(inputs[i], output);
+    if (i < first) continue;
+    const HostMatrix result{rows, cols, first_values(output, rows * cols)};
+    const std::vector<double> sigma = singular_values(result);
+    keep_worst(counters["error"], distance(result, in_fp64_[i]));
+    keep_worst(counters["polar_distance"], distance(result, polar_[i]));
+    keep_worst(counters["sigma_max"], sigma.front());
+    counters["sigma_min"] =
+        i == first ? sigma.back() : std::min(sigma.back(), counters["sigma_min"]);
+    if (plan) taken = plan->taken();
+    const double flops = taken.reported_flops > 0 ? taken.reported_flops
+                         : problem.has_function() ? problem.likely_flops(detail::processor_of<Exec>)
+                                                  : detail::flops(taken, rows, cols);
+    prepared.flops +=
+        flops * static_cast<double>(one.batch) / static_cast<double>(steps_.size() - first);
+  }
+  prepared.label = label_of(options, taken);
+  // Back and forth, so that each call follows a neighbouring step.
+  prepared.work = [=, last = inputs.size() - 1, calls = steps_.size()]() mutable {
+    const std::size_t turn = last == 0 ? 0 : calls++ % (2 * last);
+    call(inputs[turn <= last ? turn : 2 * last - turn], output);
+  };
+  if (!plan) return prepared;
+  for (const auto& [phase, share] : shares_of_phases(prepared.work, seconds_))
+    counters["phase/" + phase] = share;
+  return prepared;
+}
+
+template <class T>
+Trials::Prepared Trials::prepare(const RootCase& one) {
+  const HostMatrix source = one.input->steps.back()(), a = symmetric_power(source, 1);
+  const Index side = one.side();
+  const Stack<T> input = on_device<T>(a.values, one.batch, side, side);
+  const Stack<T> output("kmuon::sweep::output", one.batch, side, side);
+  const auto work = [=] { return inverse_root(Exec{}, input, output, one.p, one.options)[0]; };
+  const RootReport report = work();
+  const HostMatrix root{side, side, first_values(output, side * side)};
   // The first and the last step together take one step's products, and the check as many flops.
-  const int products = report_.steps * (2 + one.p / 2);
-  const double flops = static_cast<double>(one.batch * products) * std::pow(one.side(), 3);
-  state.counters.insert(accuracy_.begin(), accuracy_.end());
-  state.counters["flops"] = rate(flops);
-  state.counters["share_of_peak"] = rate(flops / best);
-  state.SetLabel(detail::concat(name_of(report_.status), " after ", report_.steps, " steps"));
-}
-
-void Trials::judge(const Case& one, const HostMatrix& result) {
-  const auto& [rows, cols, values] = input_;
-  if (latest_ == nullptr || latest_->input != one.input ||
-      latest_->variant.name != one.variant.name)
-    in_fp64_ = {rows, cols, exactly(one.variant.options, on_device<double>(values, 1, rows, cols))};
-  const std::vector<double> sigma = singular_values(result);
-  accuracy_ = {{"error", distance(result, in_fp64_)},
-               {"polar_distance", distance(result, polar_)},
-               {"sigma_max", sigma.front()},
-               {"sigma_min", sigma.back()}};
-}
-
-double Trials::peak(Precision precision) {
-  const auto [entry, is_new] = peaks_.try_emplace(precision);
-  for (const EngineKind engine : is_new ? engines_for(precision) : std::vector<EngineKind>{})
-    entry->second = std::max(entry->second, best_rate(engine, precision));
-  return entry->second;
+  const int products = report.steps * (2 + one.p / 2);
+  return {work,
+          one.options.precision,
+          static_cast<double>(one.batch * products) * std::pow(side, 3),
+          2.0 * sizeof(T) * input.size(),
+          detail::concat(name_of(report.status), " after ", report.steps, " steps"),
+          {{"error", distance(root, symmetric_power(source, -1.0 / one.p))},
+           {"residual", report.residual}}};
 }
 
 std::vector<double> response(const NewtonSchulz& options) {
   std::vector<double> sigma(1001);
   for (Index i = 0; i < std::ssize(sigma); ++i) sigma[i] = std::pow(1e-5, 1 - double(i) / 1000);
-  NewtonSchulz unscaled = options;
+  NewtonSchulz unscaled = exactly(options);
   unscaled.eps = 1;  // which no 1 × 1 matrix here exceeds
-  return exactly(unscaled, on_device<double>(sigma, std::ssize(sigma), 1, 1));
+  const Stack<double> stack = on_device<double>(sigma, std::ssize(sigma), 1, 1);
+  orthogonalize(Exec{}, stack, stack, unscaled);
+  return first_values(stack, std::ssize(sigma));
 }
 
 }  // namespace kmuon::bench

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "cases.hpp"
+#include "peaks.hpp"
 
 namespace kmuon::bench {
 
@@ -13,21 +14,36 @@ namespace kmuon::bench {
 /// keeps what it has worked out for the latest.
 class Trials {
  public:
+  /// `seconds` is the least time of a repetition.
+  explicit Trials(double seconds) : seconds_(seconds), peaks_(20 * seconds) {}
+
+  /// A case that throws, as for lack of memory, has that for its result.
   void run(const Case& one, benchmark::State& state);
   void run(const RootCase& one, benchmark::State& state);
 
  private:
-  void judge(const Case& one, const HostMatrix& result);
-  double peak(Precision precision);
+  struct Prepared {
+    std::function<void()> work{};
+    Precision precision = Precision::fp32;
+    double flops = 0, bytes = 0;  // of a call
+    std::string label{};
+    std::map<std::string, double> counters{};
+  };
 
-  const Case* latest_ = nullptr;
-  const RootCase* latest_root_ = nullptr;
-  RootReport report_;
-  HostMatrix input_, polar_, in_fp64_;
-  std::function<void()> work_;
-  Choice choice_;
-  std::map<std::string, double> accuracy_;
-  std::map<Precision, double> peaks_;
+  void time(const void* key, const std::function<Prepared()>& make, benchmark::State& state);
+  template <class T>
+  Prepared prepare(const Case& one, Precision precision);
+  template <class T>
+  static Prepared prepare(const RootCase& one);
+  void find_references(const Case& one);
+
+  double seconds_;
+  Peaks peaks_;
+  const void* latest_ = nullptr;
+  Prepared prepared_;
+  std::shared_ptr<const Input> input_;
+  std::string variant_;
+  std::vector<HostMatrix> steps_, polar_, in_fp64_;  // of that input, and that variant on it
 };
 
 /// What the steps make of singular values from 1e-5 to 1, evenly spaced in their logarithm.

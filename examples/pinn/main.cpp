@@ -21,8 +21,7 @@ Curve train(const Method& method, double rate, int steps, unsigned seed) {
     };
     const auto bias = [=](const Weights& all) { return Kokkos::subview(all, Kokkos::ALL, inputs); };
     const std::string name = std::to_string(&layer - network.layers.data());
-    const bool is_left_out =
-        method.orthogonalizes && inputs != layer.weight.extent_int(0);
+    const bool is_left_out = method.orthogonalizes && inputs != layer.weight.extent_int(0);
     trainer.optimizer.add(is_left_out ? trainer.rest : trainer.matrices, name + ".weight",
                           matrix(layer.weight), matrix(layer.gradient));
     trainer.optimizer.add(trainer.rest, name + ".bias", bias(layer.weight), bias(layer.gradient));
@@ -35,7 +34,7 @@ Curve train(const Method& method, double rate, int steps, unsigned seed) {
 
 int main(int argc, char** argv) {
   const Kokkos::ScopeGuard kokkos(argc, argv);
-  const Comparison comparison(argc, argv, {0.003, 0.01, 0.03, 0.1}, 2000);
+  const Comparison comparison(argc, argv, {0.001, 0.003, 0.01, 0.03, 0.1}, 2000);
   const auto train_once = [&](const Method& method, double rate, unsigned seed) {
     return train(method, rate, comparison.steps, seed);
   };

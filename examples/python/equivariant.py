@@ -31,7 +31,7 @@ class Model(nn.Module):
 
 def dipole(points: Tensor) -> Tensor:
     """Of charges that depend on their distances, screened by the cloud's size."""
-    distances = points.norm(dim=-1, keepdim=True)
+    distances: Tensor = points.norm(dim=-1, keepdim=True)
     return (points * distances.cos()).sum(1) / (1 + distances.square().mean(1))
 
 

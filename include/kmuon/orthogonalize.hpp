@@ -2,6 +2,7 @@
 #pragma once
 
 #include <kmuon/algebra.hpp>
+#include <kmuon/functions/polar/qdwh.hpp>
 #include <kmuon/plans/inverse_root.hpp>
 #include <kmuon/plans/plan.hpp>
 #include <kmuon/plans/residual.hpp>

@@ -177,6 +177,29 @@ void Vendor::gemm(const VendorSpace& exec, const Call& call) {
   });
 }
 
+bool Vendor::syrk(const VendorSpace& exec, const Call& call) {
+  const Argument &a = call.a, &c = call.c;
+  if (call.batch > 1 || size_of(a.type) == 2) return false;
+  with_library(exec, [&](const Library& library) {
+    check(cublasSetStream(library.handle, exec.cuda_stream()), "cublasSetStream");
+    const auto in = [&]<class T>(T alpha, T beta, auto function) {
+      check(function(library.handle, CUBLAS_FILL_MODE_UPPER, operation(a), call.n, call.k, &alpha,
+                     static_cast<const T*>(a.data), a.leading_dimension, &beta,
+                     static_cast<T*>(c.data), c.leading_dimension),
+            "cuBLAS's syrk");
+    };
+    a.type == ScalarType::fp64
+        ? in(call.alpha, call.beta, cublasDsyrk)
+        : in(static_cast<float>(call.alpha), static_cast<float>(call.beta), cublasSsyrk);
+  });
+  return true;
+}
+
+std::string Vendor::version() {
+  const std::size_t number = cublasLtGetVersion();
+  return concat(number / 10000, '.', number / 100 % 100, '.', number % 100);
+}
+
 Index Vendor::free_bytes(const VendorSpace& exec) {
   std::size_t free = 0;
   std::size_t total = 0;

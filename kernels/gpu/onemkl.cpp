@@ -1,3 +1,5 @@
+#include <mkl_version.h>
+
 #include <array>
 #include <memory>
 #include <oneapi/mkl/blas.hpp>
@@ -60,6 +62,27 @@ void Vendor::gemm(const VendorSpace& exec, const Call& call) {
     throw Error(concat("oneMKL's gemm_batch failed: ", error.what()));
   }
 }
+
+bool Vendor::syrk(const VendorSpace& exec, const Call& call) {
+  const Argument &a = call.a, &c = call.c;
+  if (size_of(a.type) == 2) return false;
+  const auto in = [&]<class T>(T alpha, T beta) {
+    mkl::blas::column_major::syrk_batch(
+        exec.sycl_queue(), mkl::uplo::upper, operation(a), call.n, call.k, alpha,
+        static_cast<const T*>(a.data), a.leading_dimension, a.batch_stride, beta,
+        static_cast<T*>(c.data), c.leading_dimension, c.batch_stride, call.batch,
+        mkl::blas::compute_mode::standard);
+  };
+  try {
+    a.type == ScalarType::fp64 ? in(call.alpha, call.beta)
+                               : in(static_cast<float>(call.alpha), static_cast<float>(call.beta));
+  } catch (const std::exception& error) {
+    throw Error(concat("oneMKL's syrk_batch failed: ", error.what()));
+  }
+  return true;
+}
+
+std::string Vendor::version() { return concat(__INTEL_MKL__, '.', __INTEL_MKL_UPDATE__); }
 
 void Vendor::start(const VendorSpace&) {}  // oneMKL has no handles
 

@@ -88,6 +88,30 @@ bool Vendor::gemm_plus(const VendorSpace& exec, const Call& call, const Argument
   return true;
 }
 
+bool Vendor::syrk(const VendorSpace& exec, const Call& call) {
+  const Argument &a = call.a, &c = call.c;
+  if (size_of(a.type) == 2) return false;
+  with_library(exec, [&](rocblas_handle handle) {
+    check(rocblas_set_stream(handle, exec.hip_stream()), "rocblas_set_stream");
+    const auto in = [&]<class T>(T alpha, T beta, auto function) {
+      check(function(handle, rocblas_fill_upper, operation(a), call.n, call.k, &alpha,
+                     static_cast<const T*>(a.data), a.leading_dimension, a.batch_stride, &beta,
+                     static_cast<T*>(c.data), c.leading_dimension, c.batch_stride, call.batch),
+            "rocBLAS's syrk_strided_batched");
+    };
+    a.type == ScalarType::fp64 ? in(call.alpha, call.beta, rocblas_dsyrk_strided_batched)
+                               : in(static_cast<float>(call.alpha), static_cast<float>(call.beta),
+                                    rocblas_ssyrk_strided_batched);
+  });
+  return true;
+}
+
+std::string Vendor::version() {
+  std::array<char, 128> text{};
+  check(rocblas_get_version_string(text.data(), text.size()), "rocblas_get_version_string");
+  return text.data();
+}
+
 Index Vendor::free_bytes(const VendorSpace& exec) {
   std::size_t free = 0;
   std::size_t total = 0;

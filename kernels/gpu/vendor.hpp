@@ -43,6 +43,10 @@ struct Vendor {
   /// Queues the call on the space's stream. Throws Error for any status but success.
   static void gemm(const VendorSpace& exec, const Call& call);
   static bool gemm_plus(const VendorSpace& exec, const Call& call, const Argument& addend);
+  /// The upper triangle of a call whose `b` is its `a` transposed, for the benchmarks' baseline.
+  /// It returns false, and queues nothing, where the library has no such product.
+  static bool syrk(const VendorSpace& exec, const Call& call);
+  static std::string version();
   /// Makes the stream's handle, which takes memory and may fail.
   static void start(const VendorSpace& exec);
   static Index free_bytes(const VendorSpace& exec);

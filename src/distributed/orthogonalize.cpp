@@ -68,7 +68,8 @@ std::vector<Choice> ShardedCall::choices(const Communicator& comm,
     const Problem& first = problems[first_problem_[t]];
     const std::span blocks =
         outcomes.subspan(first_problem_[t], first_problem_[t + 1] - first_problem_[t]);
-    if (tolerance_of(*first.work->polar) || first.choice(processor_).may_deflate) {
+    if (tolerance_of(*first.work->polar) || first.has_function() ||
+        first.choice(processor_).may_deflate) {
       for (Outcome& block : blocks) share(comm, block);
     }
     all.push_back(as_taken(blocks, first, processor_));

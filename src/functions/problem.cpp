@@ -78,6 +78,7 @@ void Outcome::note(Index matrix, Taken taken) {
   Kokkos::atomic_fetch_max(&most.steps, taken.steps);
   Kokkos::atomic_fetch_max(&most.runs, taken.runs);
   Kokkos::atomic_fetch_max(&most.pairs, taken.pairs);
+  if (taken.flops > 0) Kokkos::atomic_fetch_max(&most.flops, taken.flops);
   if (!ranks.empty()) ranks[matrix] = taken.rank;
 }
 

@@ -139,6 +139,51 @@ TEST_CASE("a variant's step has maps, row norms and scratch") {
   CHECK(error(dense(view), x) < 1e-6);
 }
 
+TEST_CASE("QDWH gives the SVD's polar factor to a tolerance, in few steps") {
+  const Variant qdwh(Qdwh{});
+  for (const auto& [rows, cols] : {std::pair(40, 110), {110, 40}, {100, 100}, {2, 2}}) {
+    for (const double condition : {1.01, 1e3, 1e12}) {
+      const Dense a = 1e-20 * with_condition(rows, cols, condition);
+      int former_steps = 0;
+      for (const double tolerance : {1e-2, 1e-13}) {
+        INFO(rows, " x ", cols, " of condition ", condition, ", to ", tolerance);
+        const auto view = view_of<double>(a);
+        const Choice taken =
+            orthogonalize(Exec{}, view, view, {.tolerance = tolerance, .variant = qdwh});
+        const Svd result(dense(view));
+        CHECK(std::max(result.sigma.front() - 1, 1 - result.sigma.back()) < tolerance);
+        CHECK(error(dense(view), polar_factor(a)) < tolerance + 1e-15 * condition);
+        CHECK((taken.steps > former_steps && taken.reported_flops > 0));
+        CHECK(taken.steps <= (rows == 2 ? 8 : 6));  // an estimate from two entries may be too high
+        former_steps = taken.steps - 1;
+      }
+    }
+  }
+}
+
+TEST_CASE("QDWH outlasts a wrong estimate, and keeps each matrix's zeros and NaNs to itself") {
+  // Kahan's matrix: its diagonal is far above its least singular value.
+  const Dense kahan = tabulate(30, 30, [](Index i, Index j) {
+    return std::pow(0.9, j) * (i == j ? 1 : j < i ? -std::sqrt(0.19) : 0);
+  });
+  const auto wide = view_of<double>(kahan);
+  CHECK(orthogonalize(Exec{}, wide, wide, {.variant = Variant(Qdwh{})}).steps > 6);
+  CHECK(error(dense(wide), polar_factor(kahan)) < 1e-9);
+
+  const Dense ordinary = noise(5, 8, 1), low = noise(5, 1, 2) * noise(1, 8, 3);
+  const auto stack =
+      fill(Kokkos::View<float***, Right>("stack", 4, 5, 8), tabulate(20, 8, [&](Index i, Index j) {
+             return i < 5 ? 0 : i == 7 ? NAN : i < 15 ? ordinary(i % 5, j) : low(i % 5, j);
+           }));
+  orthogonalize(Exec{}, stack, stack, {.variant = Variant(Qdwh{})});
+  const Dense all = dense(stack), completed = rows_of(all, 15, 5);
+  CHECK(norm(rows_of(all, 0, 5)) == 0);
+  CHECK(std::isnan(all(5, 0)));
+  CHECK(error(rows_of(all, 10, 5), polar_factor(ordinary)) < 1e-5);
+  CHECK(error(completed * transpose(completed) * low, low) < 1e-5);
+  CHECK(Svd(completed).sigma[0] < 1 + 1e-5);
+}
+
 TEST_CASE("a variant's mistakes are refused when it is made") {
   CHECK_REFUSED("step 0 of variant \"v\": it never assigns to h",
                 Variant("v", 1, [](const auto& e, const auto& s) { e.assign(s.t, 2 * s.r); }));

@@ -210,6 +210,7 @@ TEST_CASE("a plan keeps a variant's state from call to call, for each matrix") {
       CHECK(error(rows_of(dense(output), 20 * m, 20),
                   warm_start(rows_of(a, 20 * m, 20), bases.at(m))) < 1e-12);
   }
+  CHECK_REFUSED("takes no tolerance", Plan(Exec{}, input, {.tolerance = 0.1, .variant = warm}));
   CHECK_REFUSED("is a function: no steps", Plan(Exec{}, input, {.steps = 3, .variant = warm}));
   CHECK_REFUSED("expected fast, fp32 or fp64",
                 Plan(Exec{}, input, {.precision = Precision::bf16, .variant = warm}));

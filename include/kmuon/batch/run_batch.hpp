@@ -61,6 +61,7 @@ void run_batch(const EngineOn<Executor, float>& engine, const MatrixFunction& fu
   const Arena::Scope scope(arena);
   const bool is_real = !engine.rehearses();
 
+  std::optional<Phase> phase(std::in_place, "kmuon::load");
   const Buffers b = function.take_buffers(arena, batch.count);
   b.fill_padding(engine);
   if (is_real)
@@ -75,6 +76,7 @@ void run_batch(const EngineOn<Executor, float>& engine, const MatrixFunction& fu
   std::vector<Index> numbers(function.problem.has_function() ? batch.count : 0);
   for (std::size_t i = 0; i < numbers.size() && is_real; ++i)
     numbers[i] = batch.entries[i].corner.matrix;
+  phase.reset();
 
   const auto report = [&](Index i, const auto& taken) {
     if (is_real) batch.outcomes[batch.entries[i].slot].note(batch.entries[i].corner.matrix, taken);
@@ -84,6 +86,7 @@ void run_batch(const EngineOn<Executor, float>& engine, const MatrixFunction& fu
                FunctionCall<Executor>{report, &kernels.function, state, weight,
                                       is_real ? batch.slot->clock : 1, numbers, batch.ranks});
 
+  phase.emplace("kmuon::store");
   for (const Index i : copied) {
     const Chunks chunks{state[i].rows, state[i].columns};
     const KeptState kept{batch.on_device, i, std::ssize(state), chunks.columns};

@@ -145,6 +145,7 @@ void Scheduler<Executor>::run(Slots<Executor>& slots, Workspace& workspace, std:
   arenas.resize(std::max<std::size_t>(arenas.size(), 1 + threads_));
   arenas[0].lend(std::span(workspace.data, workspace_bytes_));
   const Call call{slots, workspace, stage, ranks};
+  const OuterPhase phase("kmuon::matrices");
   run_shared(call);
   run_per_thread(call);
 }

@@ -135,6 +135,8 @@ void Pipeline<Executor>::take_workspace(std::optional<Index> cap) {
 
 template <class Executor>
 bool Pipeline<Executor>::gather() {
+  std::optional<OuterPhase> phase;
+  if (comm_.size() > 1) phase.emplace("kmuon::transfer::gather");
   const auto start_next = [this] {
     const Index next = next_active_round();
     if (next >= 0) coming_ = start(rounds_[next].there, wire_there_);
@@ -145,6 +147,7 @@ bool Pipeline<Executor>::gather() {
   }
   round_ = next_active_round();
   if (round_ < 0) {
+    if (phase) phase.emplace("kmuon::transfer::scatter");
     finish(going_, wire_back_);
     return false;
   }
@@ -166,6 +169,8 @@ void Pipeline<Executor>::compute() {
 
 template <class Executor>
 void Pipeline<Executor>::scatter() {
+  std::optional<OuterPhase> phase;
+  if (comm_.size() > 1) phase.emplace("kmuon::transfer::scatter");
   for (const Exchange& exchange : rounds_[round_].back) {
     finish(going_, wire_back_);
     going_ = start(exchange, wire_back_);

@@ -1,6 +1,7 @@
 // A subset's two collectives, on the blocks of a buffer.
 #pragma once
 
+#include <kmuon/core/phase.hpp>
 #include <kmuon/distributed/region.hpp>
 #include <kmuon/distributed/subset.hpp>
 #include <kmuon/exec/elementwise.hpp>
@@ -43,6 +44,7 @@ class SubsetChannel {
 
  private:
   void take(const Hop& hop, const Region& to) const {
+    const Phase phase("kmuon::transfer::shared");
     channel_.follow(exec_);
     channel_.exchange(blocks_, hop.sends, to, hop.receives).wait();
   }

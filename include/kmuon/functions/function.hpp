@@ -59,7 +59,15 @@ struct RuleMatrices {
   Index outputs, inputs;                ///< of the whole matrix
   Index first_output, first_input;      ///< where a slice starts
   Placement placement;
-  std::span<const Index> numbers;  ///< of each matrix in its tensor's stack
+  std::span<const Index> numbers;   ///< of each matrix in its tensor's stack
+  std::optional<double> tolerance;  ///< of the options, for a variant that `takes_tolerance`
+
+  /// A variant may tell what a matrix has come to. That goes into a Choice, and so into the sweep.
+  void report(int steps, double flops) const { *told = {.steps = steps, .flops = flops}; }
+
+  // The rest is for kmuon itself.
+
+  detail::Taken* told;
 };
 
 namespace detail {

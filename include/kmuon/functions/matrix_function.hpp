@@ -81,6 +81,7 @@ BatchBuffer MatrixFunction::operator()(const EngineOn<Executor, float>& any, con
       polar_ ? polar_of_batch(any, *polar_, b, call.ranks, call.report) : b.input;
   if (!problem.has_function()) return input;
 
+  const Phase phase("kmuon::function");
   const auto for_function = [&](const BatchBuffer& buffer) {
     const bool fits = buffer.type == storage_type(precision_, problem.block.is_complex);
     return fits ? buffer : take_matrices(*any.arena, b.count);
@@ -105,6 +106,7 @@ BatchBuffer MatrixFunction::call_functions(const EngineOn<Executor, T>& engine, 
   const Position& corner = slice.corner;
   std::span<const BatchBuffer> state = call.state;
 
+  Taken told;
   const auto apply = [&]<class Engine>(const auto* function, const Engine& own,
                                        const MatrixWork& work, std::size_t states) {
     using General = MatrixFor<Engine>;
@@ -125,7 +127,9 @@ BatchBuffer MatrixFunction::call_functions(const EngineOn<Executor, T>& engine, 
                             flipped ? corner.column : corner.row,
                             flipped ? corner.row : (block.is_complex ? 2 : 1) * corner.column,
                             Placement(call.ranks),
-                            call.numbers};
+                            call.numbers,
+                            problem.work->polar ? problem.work->polar->tolerance : std::nullopt,
+                            &told};
     const Arena::Scope scope(*own.arena);
     for (const BatchBuffer& buffer : state.first(states))
       m.state.push_back(own.template as_matrices<General>(buffer));
@@ -146,6 +150,7 @@ BatchBuffer MatrixFunction::call_functions(const EngineOn<Executor, T>& engine, 
       if (variant_work_->function)
         apply(&code.function, own, *variant_work_, variant_work_->state.size());
     });
+    if (told.steps > 0) call.report(0, told);
     state = call.state.subspan(variant_work_->state.size());
   }
   if (problem.work->function) apply(call.function, engine, *problem.work, state.size());

@@ -14,6 +14,7 @@ void Stepper<Executor>::queue_step(std::optional<LocalGradients> local) {
   bool host_decides = true;
   std::vector<SumOfSquares> squares;
   Findings own;
+  std::optional<OuterPhase> check;
   const Attempt preparation([&] {
     require_whole();
     registry.validate_settings();
@@ -21,6 +22,7 @@ void Stepper<Executor>::queue_step(std::optional<LocalGradients> local) {
     prepare_first_steps(true);
     make_plan();
     describe_parameters();
+    check.emplace("kmuon::check");
     host_decides = !leave_verdict();
     plan_->passes.measure(Quantity::gradient);
     if (!host_decides) return;
@@ -29,6 +31,7 @@ void Stepper<Executor>::queue_step(std::optional<LocalGradients> local) {
     own = plan_->ledger.examine(plan_->passes.totals.on_host());
   });
   const Decision decision = preflight_.decide(comm, registry, controls, preparation, squares, own);
+  check.reset();
 
   if (decision.findings.first_bad == nobody) {
     settle_orientations();
@@ -54,13 +57,15 @@ void Stepper<Executor>::update(std::span<const Index> waiting, bool is_certain) 
   // A failure from here on drops the plan, in whose buffers abandoned messages may still arrive.
   std::unique_ptr<StepPlan<Executor>> plan = std::move(plan_);
   std::unique_ptr<Replicas<Executor>> replicas = std::move(replicas_);
-  plan->passes.update();             // rules without matrix work
+  const OuterPhase phase("kmuon::update");
+  in_phase("kmuon::elementwise", [&] { plan->passes.update(); });  // rules without matrix work
   while (plan->pipeline.gather()) {  // prologue, and to the ranks that compute
     plan->pipeline.compute();        // the matrix function
     plan->pipeline.scatter();        // back to the shards, and epilogue
   }
-  plan->matrix_states.replicate();
-  if (takes_local_gradients_) replicas->gather_weights();
+  if (comm.size() > 1) in_phase("kmuon::transfer::state", [&] { plan->matrix_states.replicate(); });
+  if (takes_local_gradients_)
+    in_phase("kmuon::transfer::weights", [&] { replicas->gather_weights(); });
   for (Index i = 0; i < count(); ++i) {
     if (registry.params[i].gradient && !std::ranges::binary_search(waiting, i))
       see_new_weights(i, is_certain);

@@ -169,6 +169,7 @@ void Stepper<Executor>::reduce_to_owners(double weight) {
   }
   for (const ParameterInfo& param : registry.params) copy_owned_weights(param);
   auto replicas = std::move(replicas_);  // a failure drops its buffer, as it does a plan's
+  const OuterPhase phase("kmuon::transfer::gradients");
   replicas->reduce_gradients(share);
   replicas_ = std::move(replicas);
 }

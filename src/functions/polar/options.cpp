@@ -12,7 +12,7 @@ namespace {
 
 int steps_of(const NewtonSchulz& options) {
   if (options.steps) return *options.steps;
-  if (tolerance_of(options)) return max_steps;
+  if (tolerance_of(options) && !is_function(options)) return max_steps;
   return options.variant ? options.variant->default_steps() : schedule_of(options).default_steps();
 }
 
@@ -37,7 +37,6 @@ Algorithm choose_algorithm(const NewtonSchulz& options, Index short_side, Index 
 Precision precision_of(const NewtonSchulz& options, Index short_side, Index long_side,
                        Processor processor, bool complex = false) {
   if (options.precision != Precision::fast) return options.precision;
-  if (is_function(options)) return Precision::fp32;
   // A factor of five or more above where each format's residual stalls.
   const double tolerance = tolerance_of(options).value_or(1);
   const bool has_fp64 = options.engine == EngineKind::automatic ||
@@ -46,7 +45,7 @@ Precision precision_of(const NewtonSchulz& options, Index short_side, Index long
   const bool is_demanding = tolerance < 1e-5 || tolerance * options.rcond.value_or(1) < 1e-6;
   if (is_demanding && has_fp64) return Precision::fp64;
   // The narrow formats have been held to the promise on real matrices only.
-  if (tolerance < 5e-3 || options.rcond || complex) return Precision::fp32;
+  if (tolerance < 5e-3 || options.rcond || complex || is_function(options)) return Precision::fp32;
   const Precision quickest = fast_precision(options.engine, short_side, long_side, processor);
   return keeps_promise(options, steps_of(options), quickest) ? quickest : Precision::fp32;
 }
@@ -83,10 +82,12 @@ void validate_variant(const NewtonSchulz& options) {
   require(options.schedule.is_open(), "both a schedule and the variant ", Quoted{variant.name()},
           " are set; expected one of them");
   if (!is_function(options)) return;
-  require(!options.steps && !options.tolerance && options.runs.empty() &&
-              options.algorithm != Algorithm::gram && options.scaling == Scaling::frobenius,
+  require(!options.tolerance || parts_of(variant).takes_tolerance, "the variant ",
+          Quoted{variant.name()}, " is a function that takes no tolerance");
+  require(!options.steps && options.runs.empty() && options.algorithm != Algorithm::gram &&
+              options.scaling == Scaling::frobenius,
           "the variant ", Quoted{variant.name()},
-          " is a function: no steps, tolerance, runs, Gram algorithm or AOL scaling");
+          " is a function: no steps, runs, Gram algorithm or AOL scaling");
   require(options.precision == Precision::fast || options.precision >= Precision::fp32,
           "the precision is ", name_of(options.precision), "; the variant ", Quoted{variant.name()},
           " is a function, so expected fast, fp32 or fp64");
@@ -177,6 +178,11 @@ Choice choose(const NewtonSchulz& options, Index rows, Index columns, Processor 
 }
 
 Choice as_taken(Taken taken, Choice choice, const NewtonSchulz& options) {
+  if (is_function(options)) {
+    choice.steps = taken.steps;
+    choice.reported_flops = taken.flops;
+    return choice;
+  }
   if (choice.may_deflate && taken.runs > 0 && taken.steps < choice.steps)
     return as_deflated(choice, taken.steps, taken.pairs);
   for (; tolerance_of(options) && choice.steps > taken.steps; choice.runs.pop_back())

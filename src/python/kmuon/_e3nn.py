@@ -3,12 +3,10 @@
 import math
 from typing import Any
 
-from torch import nn
-
 from ._rules import Group
 
 
-def kind_of(module: nn.Module) -> str | None:
+def kind_of(module: object) -> str | None:
     """The class of e3nn's that it is or derives from, of those that have weights."""
     theirs = {kind.__name__ for kind in type(module).__mro__ if kind.__module__.startswith("e3nn.")}
     return next(iter(theirs & {"Linear", "TensorProduct", "_Layer"}), None)

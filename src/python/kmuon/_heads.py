@@ -104,7 +104,7 @@ def _last_layer(parts: list[nn.Module]) -> nn.Module | None:
     return linear[-1] if linear else None
 
 
-def _is_linear(layer: nn.Module) -> bool:
+def _is_linear(layer: object) -> bool:
     """A FullyConnectedNet is left out, as it mostly makes the weights of a tensor product."""
     return isinstance(layer, nn.Linear) or _e3nn.kind_of(layer) in ("Linear", "TensorProduct")
 

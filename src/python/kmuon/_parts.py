@@ -38,7 +38,7 @@ class Part(NamedTuple):
         """This rank's share of the part, in a tensor that is shaped and placed like the weight."""
         own = _shards.local(tensor).detach()
         if not self.blocks:
-            return torch.atleast_2d(own)
+            return own if own.ndim >= 2 else own.view(1, own.numel())
         sharding = _shards.sharding(tensor)
         first = self.offset - sharding.shard * -(-len(tensor) // sharding.shards)
         held = own[max(first, 0) : max(first + math.prod(self.shape), 0)]

@@ -125,8 +125,8 @@ class MuonRule(Rule):
         if len(shape) < 2:
             raise ValueError(
                 f"Muon needs parameters of two or more axes, but this has size {shape}; "
-                "give biases and norms to AdamW, in a group with use_muon=False, and give the group "
-                "of a flat weight its blocks"
+                "give biases and norms to AdamW, in a group with use_muon=False, and give the "
+                "group of a flat weight its blocks"
             )
         return super().form(group, shape)
 

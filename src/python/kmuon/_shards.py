@@ -66,9 +66,9 @@ def common_group(
         ranks.insert(0, set(dist.get_process_group_ranks(given)))
     if outside := [own for own in ranks if not own <= ranks[0]]:
         raise ValueError(
-            f"a mesh has the ranks {sorted(outside[0])}; expected some of {sorted(ranks[0])}, which "
-            f"the {'largest mesh' if given is None else 'process_group'} has. Give each set an "
-            "optimizer of its own, or pass a process_group that has them all"
+            f"a mesh has the ranks {sorted(outside[0])}; expected some of {sorted(ranks[0])}, "
+            f"which the {'largest mesh' if given is None else 'process_group'} has. Give each set "
+            "an optimizer of its own, or pass a process_group that has them all"
         )
     if not ranks or len(ranks[0]) == 1:
         return None

@@ -42,6 +42,7 @@ class Deflater {
 
   /// normalize(first, count) writes those X again. Returns whether the results are in X, or in Y.
   bool run(FunctionRef<Index, Index> normalize, Report report) {
+    const Phase phase("kmuon::deflation");
     form_gram(all_.engine, all_.gram.r, all_.x, all_.ranks);
     start_sweeps(all_);
     sweep(all_, first_sweeps(all_.engine.gemm.precision));
@@ -125,7 +126,8 @@ class Deflater {
       project(m, way.bound);
     }
     const Step first = way.schedule(plan_.steps).steps().front();
-    begin_step(m.engine.among(m.ranks), m.gram, first, false);
+    in_phase("kmuon::polynomial",
+             [&] { begin_step(m.engine.among(m.ranks), m.gram, first, false); });
     form_chebyshev(m.engine, m.gram, first);
     m.note_norm(m.gram.q);
   }
@@ -143,7 +145,10 @@ class Deflater {
 
   void end_short_run(Range m, const Way& way) const {
     const ShortSchedule schedule = way.schedule(plan_.steps);
-    take_run(m.engine.among(m.ranks), m.gram, schedule.steps().data(), !way.is_refitted);
+    in_phase("kmuon::polynomial", [&] {
+      take_run(m.engine.among(m.ranks), m.gram, schedule.steps().data(), !way.is_refitted);
+    });
+    const Phase phase("kmuon::last_product");
     if (way.ending == Ending::shrinking) {
       m.engine.assign(is_narrow ? m.y : m.x, m.gram.q * shrunken(m));
     } else if constexpr (!is_narrow) {

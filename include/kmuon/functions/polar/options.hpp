@@ -100,6 +100,7 @@ struct Choice {
   int saved_steps = 0;       ///< of what was taken: those of `steps` that deflation did without
   /// Of what was taken with `rcond`: one for each block of each matrix; −1 if it did not converge.
   std::vector<int> ranks{};
+  double reported_flops = 0;  ///< of what was taken: for one matrix, if a variant's function tells
 };
 
 namespace detail {
@@ -109,10 +110,12 @@ struct Taken {
   int steps = 0;
   int runs = 0;
   int pairs = 0;
-  int rank = -1;  // of one matrix, under rcond
+  int rank = -1;     // of one matrix, under rcond
+  double flops = 0;  // if a variant's function tells
 
   void include(Taken other) {
-    *this = {greater(steps, other.steps), greater(runs, other.runs), greater(pairs, other.pairs)};
+    *this = {greater(steps, other.steps), greater(runs, other.runs), greater(pairs, other.pairs),
+             -1, greater(flops, other.flops)};
   }
 };
 

@@ -67,14 +67,17 @@ bool polar_in(const EngineOn<Executor, T>& engine, const PolarPlan& plan, const 
       PolarInTeams<T, typename General::memory_space> task{add_sums, normalizing(0),   m.x, m.y,
                                                            m.gram,   plan.choice.steps};
       std::ranges::copy(plan.steps, task.steps);
+      const Phase phase("kmuon::iteration_in_teams");
       engine.for_each(b.count, task);
       return plan.choice.runs.size() % 2 == 0;  // X and Y trade places in each run
     }
   }
-  engine.for_each(b.count, add_sums);
-  if (ranks != nullptr)
-    ranks->sum({norms, ScalarType::fp64, {1, 1, 3 * b.count}, {0, 0, 1}}, false, 1);
-  normalize(0, b.count);
+  in_phase("kmuon::load", [&] {
+    engine.for_each(b.count, add_sums);
+    if (ranks != nullptr)
+      ranks->sum({norms, ScalarType::fp64, {1, 1, 3 * b.count}, {0, 0, 1}}, false, 1);
+    normalize(0, b.count);
+  });
   if constexpr (!Complex<T>) {
     if (plan.choice.may_deflate)
       return deflation::Deflater(engine, plan, m, ranks).run(normalize, report);
@@ -84,6 +87,7 @@ bool polar_in(const EngineOn<Executor, T>& engine, const PolarPlan& plan, const 
     return buffer.as<General>(b.layout.count);
   };
   if (b.layout.interleaves) {
+    const Phase phase("kmuon::load");
     copy_batch(engine, engine.template as_matrices<General>(b.y), stacked(b.x));
     std::swap(m.x, m.y);
   }
@@ -91,6 +95,7 @@ bool polar_in(const EngineOn<Executor, T>& engine, const PolarPlan& plan, const 
   if (plan.tolerance > 0) report(0, taken);  // the batch is one matrix
   const bool is_in_x = static_cast<void*>(operand_in(m.x).data) == b.x.data;
   if (!b.layout.interleaves) return is_in_x;
+  const Phase phase("kmuon::store");
   copy_batch(engine, stacked(is_in_x ? b.y : b.x),
              engine.template as_matrices<General>(is_in_x ? b.x : b.y));
   return !is_in_x;

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include <kmuon/core/function_ref.hpp>
+#include <kmuon/core/phase.hpp>
 #include <kmuon/functions/polar/polar_plan.hpp>
 #include <kmuon/kernels/portable/normalize.hpp>
 
@@ -27,6 +28,7 @@ struct PolarMatrices {
 /// R = Σ XᵢXᵢᵀ over the ranks. Returns how many of the batch's R this rank is to iterate on.
 template <AnyEngine Engine, AnyMatrix R, AnyMatrix X>
 Index form_gram(const Engine& engine, const R& r, const X& x, Collectives* ranks) {
+  const Phase phase("kmuon::gram");
   if (ranks == nullptr) {
     engine.assign(r, gram(x));
     return r.batch();
@@ -73,11 +75,14 @@ Taken take_runs(const Engine& engine, const PolarPlan& plan, PolarMatrices<Engin
   while (plan.tolerance == 0 || !has_converged(engine, m, plan.tolerance)) {
     GramMatrices<Engine> g = m.gram.first(own);
     const Step* const first = &plan.steps[taken.steps];
-    const Step* const end = take_run(short_side, g, first);
+    const Step* const end =
+        in_phase("kmuon::polynomial", [&] { return take_run(short_side, g, first); });
     g = g.first(m.x.batch());
     if (ranks != nullptr) ranks->all_gather(operand_in(g.q).tensor());
-    std::exchange(has_lost, false) ? end_run_with_lost(engine, g, m.x, m.y, {first, end})
-                                   : end_run(engine, g, m.x, m.y);
+    in_phase("kmuon::last_product", [&] {
+      std::exchange(has_lost, false) ? end_run_with_lost(engine, g, m.x, m.y, {first, end})
+                                     : end_run(engine, g, m.x, m.y);
+    });
     taken = {static_cast<int>(end - plan.steps.data()), taken.runs + 1};
     if (taken.steps == std::ssize(plan.steps)) break;
     own = form_gram(engine, m.gram.r, m.x, ranks);

@@ -58,6 +58,7 @@ Taken truncated_polar(const Engine& engine, const PolarPlan& plan, PolarMatrices
       const auto [a, b, c] = step.coefficients;
       step.coefficients = {a * scale, b * std::pow(scale, 3), c * std::pow(scale, 5)};
     }
+    const Phase phase("kmuon::polynomial");
     begin_step(engine.among(ranks), g, step, true);
     if (taken.steps >= lift.steps) {
       engine.assign(g.t, (g.z - g.r) / 1.5);  // R − R²
@@ -65,7 +66,7 @@ Taken truncated_polar(const Engine& engine, const PolarPlan& plan, PolarMatrices
         taken.rank = static_cast<int>(std::lround(engine.value(trace(g.r))));
     }
     finish_step(engine, g, step, true, true);
-    end_run(engine, g, m.x, m.y);
+    in_phase("kmuon::last_product", [&] { end_run(engine, g, m.x, m.y); });
   }
   return taken;
 }

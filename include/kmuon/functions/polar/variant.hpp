@@ -20,9 +20,10 @@ struct VariantCode;
 struct VariantParts {
   std::string name;
   std::shared_ptr<const VariantCode> code{};
-  std::string settings{};       // a function's fields, spelled
-  std::vector<int> products{};  // by step; a function has no steps
-  bool reads_values = false;    // in its steps
+  std::string settings{};        // a function's fields, spelled
+  std::vector<int> products{};   // by step; a function has no steps
+  bool reads_values = false;     // in its steps
+  bool takes_tolerance = false;  // of a function
 
   [[nodiscard]] bool is_function() const { return code != nullptr && products.empty(); }
   [[nodiscard]] int capped(int step) const { return lesser<int>(step, std::ssize(products) - 1); }
@@ -43,7 +44,8 @@ class Variant {
   template <class FormH>
   Variant(std::string name, int steps, const FormH& form_h);
   /// Of a struct with a `name`, `fields`, `work` and `function`, as a rule has them. It takes no
-  /// steps, runs, tolerance or scaling from the options.
+  /// steps, runs or scaling from the options, and a tolerance only with a `static constexpr bool
+  /// takes_tolerance`.
   template <detail::HasFields Function>
   explicit Variant(const Function& function);
 

@@ -90,6 +90,8 @@ Variant::Variant(const Function& function) : parts_{Function::name} {
       {{}, {owner, call}}, {{}, {owner, call}}, [own](Index outputs, Index inputs) -> MatrixWork {
         return own->work(outputs, inputs);
       }});
+  if constexpr (requires { Function::takes_tolerance; })
+    parts_.takes_tolerance = Function::takes_tolerance;
   parts_.settings = " with " + detail::spelled(function);
 }
 

@@ -42,7 +42,7 @@ class Table:
     name: str
     heads: Sequence[str]
     rows: Sequence[Sequence[str | Number]]
-    is_shown: bool = True
+    is_for_program: bool = False  # and so not on the page
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def as_html(part: Part) -> str:
         return "<svg" + plots.rendered(part.figure, "svg").decode().partition("<svg")[2]
     if isinstance(part, Table):
         lines = [line("th", part.heads), *(line("td", row) for row in part.rows)]
-        return "\n".join(["<div><table>", *lines, "</table></div>"]) if part.is_shown else ""
+        return "" if part.is_for_program else "\n".join(["<div><table>", *lines, "</table></div>"])
     return part
 
 
@@ -75,7 +75,8 @@ def as_csv(table: Table) -> bytes:
         if isinstance(value, Number):
             return "" if math.isnan(value.value) else value.value
         # A spreadsheet would take "=x" for a formula, and "3-4" for a date, even in quotes.
-        return value if value[:1].isalpha() or not value else f"'{value}"
+        is_safe = re.match(r"\w|$" if table.is_for_program else r"[^\W\d]|$", value)
+        return value if is_safe else f"'{value}"
 
     text = io.StringIO()
     csv.writer(text).writerows(map(cell, row) for row in [table.heads, *table.rows])

@@ -89,10 +89,8 @@ def score(machine: Machine, problem: Problem, variant: str, application: str) ->
     """None if the machine has not tried."""
 
     def is_own(case: Case) -> bool:
-        return (case.problem, case.variant) == (
-            problem,
-            variant,
-        ) and application in applications_of(case)
+        is_same = case.problem == problem and case.variant == variant
+        return is_same and application in applications_of(case)
 
     def takes_same_steps(other: str) -> bool:
         return other == variant or machine.responses.get(other, 0) == machine.responses.get(variant)
@@ -109,7 +107,8 @@ def score(machine: Machine, problem: Problem, variant: str, application: str) ->
         return Score(obstacle=f"its error is {tried[0].error:.2g}")
     if messages := [message for case, message in machine.failures.items() if is_own(case)]:
         return Score(obstacle=messages[0])
-    if " in " in application and application.replace(" in ", "/") not in machine.engines:
+    engine = application.replace(" in ", "/")
+    if engine != application and machine.engines and engine not in machine.engines:
         return Score()
     return None
 

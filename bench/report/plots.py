@@ -2,6 +2,7 @@
 
 import io
 import math
+import warnings
 from collections import defaultdict
 from textwrap import fill
 
@@ -22,6 +23,7 @@ PALETTE += [matplotlib.colormaps["tab20b"](i) for i in range(0, 20, 2)]
 matplotlib.rcParams.update(
     {"svg.fonttype": "none", "text.parse_math": False, "font.size": 9, "svg.hashsalt": "kmuon"}
 )
+matplotlib.rcParams.update({"pdf.fonttype": 42, "ps.fonttype": 42})  # publishers refuse Type 3
 matplotlib.rcParams.update({"axes.grid": True, "grid.alpha": 0.25, "axes.axisbelow": True})
 
 
@@ -44,7 +46,10 @@ def rendered(figure: Figure, kind: str) -> bytes:
                 logarithmic(axis)
     file = io.BytesIO()
     metadata = dict.fromkeys(["Date", "Creator", "Format", "Type"]) if kind == "svg" else None
-    figure.savefig(file, format=kind, metadata=metadata, dpi=200)
+    with warnings.catch_warnings():
+        if kind == "svg":  # whose reader brings the fonts
+            warnings.filterwarnings("ignore", "Glyph")
+        figure.savefig(file, format=kind, metadata=metadata, dpi=200)
     return file.getvalue()
 
 
@@ -136,7 +141,9 @@ def cascade(efficiencies: dict[str, list[float]], machines: list[str]) -> Figure
 def roofline(machine: Machine, results: list[Result]) -> Figure:
     figure = Figure(figsize=(10.5, 4.2), layout="constrained")
     axes = figure.add_subplot(xscale="log", yscale="log", title=machine.name)
-    axes.set(xlabel="useful flops a byte", ylabel="useful Gflop/s")
+    axes.set(
+        xlabel="useful flops for each byte of the input and the result", ylabel="useful Gflop/s"
+    )
     bandwidth = machine.peak("bandwidth")
     precisions = [name for name in MARKERS if any(r.arithmetic == name for r in results)]
     engines = sorted({r.case.engine for r in results})

@@ -64,7 +64,7 @@ def p3_table(machines: list[Machine], by_problem: dict[Problem, Scores]) -> Tabl
         for machine, one in zip(machines, own, strict=True)
         if one is not None
     ]
-    return Table("p3", ["problem", "application", "platform", "fom"], rows, is_shown=False)
+    return Table("p3", ["problem", "application", "platform", "fom"], rows, is_for_program=True)
 
 
 def of_group(machines: list[Machine], variant: str) -> Iterator[Part]:
@@ -75,6 +75,10 @@ def of_group(machines: list[Machine], variant: str) -> Iterator[Part]:
     yield "<p><b>kmuon as a user runs it</b>, with the precision <code>fast</code>:"
     headline = [row(problem, found[HEADLINE]) for problem, found in by_problem.items()]
     yield Table("portability", ["problem", *heads(machines)], headline)
+    for i, machine in enumerate(machines):
+        if any(found[HEADLINE][i] and not found[NATIVE][i] for found in by_problem.values()):
+            yield f"""<p><b>{escape(machine.name)} lacks a baseline</b> for some of these. There its
+                application efficiency is only against kmuon's own engines."""
     yield from gaps(machines, by_problem)
     yield p3_table(machines, by_problem)
     for i, (problem, found) in enumerate(by_problem.items()):

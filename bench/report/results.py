@@ -87,7 +87,7 @@ class Machine:
     platform: tuple[str, ...]
     files: list[str] = field(default_factory=list)
     responses: dict[str, list[float]] = field(default_factory=dict)
-    engines: set[str] = field(default_factory=set)  # each ENGINE/PRECISION that it can run
+    engines: set[str] = field(default_factory=set)  # each ENGINE/PRECISION, if its files say
     results: list[Result] = field(default_factory=list)
     roots: list[Result] = field(default_factory=list)
     failures: dict[Case, str] = field(default_factory=dict)
@@ -99,9 +99,13 @@ class Machine:
 
     def add(self, result: Result) -> None:
         (self.roots if result.case.is_root else self.results).append(result)
-        self.engines.add(f"{result.case.engine}/{result.arithmetic}")
+        if self.engines:
+            self.engines.add(f"{result.case.engine}/{result.arithmetic}")
         self.failures.pop(result.case, None)
-        for kind, rate in ((result.arithmetic, result.peak), ("bandwidth", result.bandwidth)):
+        rates = [(result.arithmetic, result.peak), ("bandwidth", result.bandwidth)]
+        if result.label.startswith("runs"):  # its flops are counted, and so it shows a peak too
+            rates.append((result.arithmetic, result.flops / result.seconds))
+        for kind, rate in rates:
             if rate > self.measured_peaks.get(kind, 0):
                 self.measured_peaks[kind] = rate
 
@@ -212,7 +216,7 @@ def read_machines(paths: list[pathlib.Path]) -> list[Machine]:
             key = (context["machine"], *facts.values())
             machine = machines.setdefault(key, Machine(key[0], facts, key[: 1 + len(PLATFORM)]))
             machine.files.append(path.name)
-            machine.engines.update(context.get("engines", "").split(","))
+            machine.engines.update(filter(None, context.get("engines", "").split(",")))
             for name, text in context.items():
                 if name.startswith("response/"):
                     variant, curve = name.partition("/")[2], list(map(float, text.split(",")))

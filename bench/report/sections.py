@@ -108,7 +108,8 @@ def roofline(machines: list[Machine], variant: str) -> Iterator[Part]:
     yield "<h2>Rooflines</h2>"
     yield f"""<p>For {escape(variant)}. The bytes are those that any implementation must move: it
         reads the input and writes the result once. A measured peak is the quickest large product
-        of any engine or of the native BLAS, and the bandwidth that of a copy or a triad."""
+        of any engine or of the native BLAS, or the quickest case if that is quicker. The bandwidth
+        is that of a copy or a triad."""
     rows: list[list[str | Number]] = [
         [machine.name, "GB/s" if kind == "bandwidth" else f"Gflop/s in {kind}"]
         + [
@@ -130,7 +131,8 @@ def roofline(machines: list[Machine], variant: str) -> Iterator[Part]:
 def phases(machines: list[Machine], variant: str) -> Iterator[Part]:
     yield "<h2>Where the time goes</h2>"
     yield f"""<p>For {escape(variant)}, by its Kokkos regions. Where threads take whole matrices,
-        these are the calling thread's shares, and its wait for the others is in <i>other</i>."""
+        these are the calling thread's shares, and its wait for the others is in <i>other</i>.
+        A case has no check and no transfers; a Kokkos tool shows those in an optimizer's step."""
     for machine in machines:
         own = [r for r in machine.results if r.case.variant == variant and r.phases]
         names = plots.phases_in(own)

@@ -164,7 +164,8 @@ std::optional<SweepCall> read_call(int argc, char** argv, const std::vector<Swee
 
   CLI::App app(
       "Times Newton-Schulz and measures its accuracy, over the product of these lists.\n"
-      "Unless engines or batches are listed, they vary only for the first variant and root.");
+      "Unless engines or batches are listed, they vary only for jordan, and for\n"
+      "the first variant and root.");
   app.footer(
       "Google Benchmark's flags apply too, such as --benchmark_filter=REGEX,\n"
       "--benchmark_out=FILE.json or FILE.csv, --benchmark_min_time and --benchmark_list_tests.");
@@ -205,12 +206,14 @@ std::optional<SweepCall> read_call(int argc, char** argv, const std::vector<Swee
     call.variants.push_back(*std::ranges::find(known, name, &SweepEntry::name));
   for (const Input& input : flags.inputs()) {
     const auto shared = std::make_shared<const Input>(input);
-    for (const SweepEntry& variant : call.variants)
-      flags.add_cases(shared, variant, &variant == call.variants.data(), call.cases);
+    for (const SweepEntry& variant : call.variants) {
+      const bool varied = &variant == call.variants.data() || variant.name == "jordan";
+      flags.add_cases(shared, variant, varied, call.cases);
+    }
     for (const int p : flags.roots) flags.add_roots(shared, p, p == flags.roots[0], call.roots);
   }
   detail::require(!call.cases.empty() || !call.roots.empty(),
-                  "none of these engines runs any of these precisions here");
+                  "none of these engines runs any of these variants in these precisions here");
   return call;
 }
 

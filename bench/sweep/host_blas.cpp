@@ -72,10 +72,13 @@ bool HostBlas::syrk(const Exec&, const Call& call) {
   return true;
 }
 
-// OpenBLAS also tells which kernels it has chosen. Of any other, the file's name is what there is.
+// OpenBLAS also tells its kernels and its threads. Of any other, the file's name is what there is.
 std::string HostBlas::version() {
-  if (void* const describe = dlsym(RTLD_DEFAULT, "openblas_get_config"))
-    return reinterpret_cast<const char* (*)()>(describe)();
+  if (void* const describe = dlsym(RTLD_DEFAULT, "openblas_get_config")) {
+    const auto threads =
+        reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "openblas_get_num_threads"));
+    return detail::concat(reinterpret_cast<const char* (*)()>(describe)(), " threads=", threads());
+  }
   Dl_info found{};
   if (dladdr(dlsym(RTLD_DEFAULT, "sgemm_"), &found) == 0) return "a static BLAS";
   return std::filesystem::weakly_canonical(found.dli_fname).filename();

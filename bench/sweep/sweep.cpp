@@ -34,8 +34,7 @@ std::string flag_value(std::span<char*> arguments, const std::string& flag, cons
   return value == nullptr ? "" : value;
 }
 
-// Newer releases also take a number of iterations, as in 10x. Long repetitions need no longer
-// peaks.
+// Newer releases also take a number of iterations, as in 10x, which the cap keeps harmless.
 double least_seconds_in(std::span<char*> arguments) {
   return std::min(0.02,
                   std::strtod(flag_value(arguments, "--benchmark_min_time", "").c_str(), nullptr));

@@ -143,10 +143,11 @@ Trials::Prepared Trials::prepare(const Case& one, Precision precision) {
   for (const MatrixState& own : problem.work->state) state += own.extents.rows * own.extents.cols;
 
   std::vector<Stack<T>> inputs;
+  inputs.reserve(steps_.size() + 1);
   for (const HostMatrix& step : steps_)
     inputs.push_back(on_device<T>(step.values, one.batch, rows, cols));
-  if (state > 0 &&
-      inputs.size() == 1) {  // on the same matrix again, its state would have all the answers
+  // On the same matrix again, a state would have all the answers.
+  if (state > 0 && inputs.size() == 1) {
     const std::vector<double>& values = steps_[0].values;
     inputs.push_back(on_device<T>({values.rbegin(), values.rend()}, one.batch, rows, cols));
   }

@@ -29,7 +29,7 @@ class Optimizer : public torch::optim::Optimizer {
     if (!vectors.empty()) add_param_group(group(vectors, adamw));
   }
 
-  /// Call it on this class. Since LibTorch 2.10, the base class's drops a group's own options.
+  /// Call it on this class. The base class's may replace a group's own options with the defaults.
   void add_param_group(torch::optim::OptimizerParamGroup added) {
     if (!added.has_options()) added.set_options(defaults().clone());
     detail::check_group<Settings>(added, param_groups_.size(), detail::processor_of<ExecSpace>);
@@ -81,6 +81,7 @@ class Optimizer : public torch::optim::Optimizer {
   StepReport last_step_{};
 };
 
+/// The two optimizers.
 using Muon = Optimizer<kmuon::Muon>;
 using SOAP = Optimizer<Soap>;
 

@@ -13,7 +13,9 @@ void each_setting(T& settings, const Visit& visit, std::vector<std::string_view>
     if constexpr (HasFields<Type>) {
       each_setting(field, visit, taken);
     } else if constexpr (!std::is_same_v<Type, std::optional<Variant>>) {
-      if (std::ranges::count(taken, name) == 0) visit(taken.emplace_back(name).data(), field);
+      if (std::ranges::count(taken, name) > 0) return;
+      taken.emplace_back(name);
+      visit(name, field);
     }
   });
 }

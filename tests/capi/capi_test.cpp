@@ -1,5 +1,6 @@
 #include <kmuon/kmuon.h>
 
+#include "support/folder.hpp"
 #include "support/views.hpp"
 
 namespace kmuon::test {
@@ -143,6 +144,36 @@ TEST_CASE("a group with the role soap steps along the signs in the first gradien
   void* basis = nullptr;
   REQUIRE(kmuon_state(c.optimizer, 0, "right_basis.0", &basis, nullptr) == KMUON_OK);
   CHECK(std::abs(*static_cast<double*>(basis)) == doctest::Approx(std::abs(first.vt(0, 0))));
+}
+
+TEST_CASE("Hyperball trains in fp64, and KL-SOAP takes over its weights in fp32") {
+  const FromC first, second;
+  const Folder folder;
+  const Dense start = noise(6, 9, 0), dw = noise(6, 9, 1);
+  Dense w = start;
+  kmuon_layout layout{2, {6, 9}, KMUON_FP64};
+  CHECK(kmuon_set(first.optimizer, 0, "hyperball", 1) == KMUON_OK);
+  CHECK(kmuon_set(first.optimizer, 0, "lr", 0.5) == KMUON_OK);
+  CHECK(kmuon_add(first.optimizer, 0, "w", w.values.data(), dw.values.data(), &layout, nullptr) ==
+        KMUON_OK);
+  CHECK(kmuon_step(first.optimizer, nullptr) == KMUON_OK);
+  CHECK((error(w, start) > 0.3 && norm(w) == doctest::Approx(norm(start))));
+  CHECK(kmuon_save(first.optimizer, folder.path.c_str()) == KMUON_OK);
+
+  std::vector<float> narrow(54), gradient(54, 1);
+  int group = -1;
+  layout.type = KMUON_FP32;
+  REQUIRE(kmuon_add_group(second.optimizer, "soap", &group) == KMUON_OK);
+  CHECK(kmuon_set(second.optimizer, group, "kl", 1) == KMUON_OK);
+  CHECK(kmuon_add(second.optimizer, group, "w", narrow.data(), gradient.data(), &layout, nullptr) ==
+        KMUON_OK);
+  CHECK(kmuon_load_weights(second.optimizer, folder.path.c_str()) == KMUON_OK);
+  CHECK(narrow == std::vector<float>(w.values.begin(), w.values.end()));
+  CHECK(kmuon_step(second.optimizer, nullptr) == KMUON_OK);
+  void* eigenvalues = nullptr;
+  REQUIRE(kmuon_state(second.optimizer, 0, "left_eigenvalues.0", &eigenvalues, nullptr) ==
+          KMUON_OK);
+  CHECK(*static_cast<float*>(eigenvalues) == doctest::Approx(1));  // the root mean square
 }
 
 TEST_CASE("work goes onto the stream that is given") {

@@ -231,6 +231,22 @@ TEST_CASE("a function reads the master of 16-bit weights, after the caller's wri
   CHECK(error(dense(w), plain.w) < 3e-3);
 }
 
+TEST_CASE("Hyperball keeps the norm of weights that are written, and stands still at a rate of 0") {
+  const auto w = view_of<Float16>(noise(64, 64, 2)), dw = view_of<Float16>(noise(64, 64, 1));
+  Optimizer<Exec> optimizer;
+  const auto group = optimizer.add_group(Muon{.lr = 0, .master_weights = false, .hyperball = true});
+  optimizer.add(group, "w", w, dw);
+  const Dense start = dense(w);
+  for (int step = 0; step < 2; ++step) optimizer.step();
+  CHECK(dense(w) == start);
+  optimizer.settings(group).lr = 0.1;
+  for (const double scale : {1.005, 0.5, 5000.0}) {  // the last norm is too large for fp16
+    fill(w, scale * start);
+    for (int step = 0; step < 2; ++step) optimizer.step();
+    CHECK(std::abs(norm(dense(w)) / norm(scale * start) - 1) < 1e-3);
+  }
+}
+
 TEST_CASE("Hyperball refuses a rate that only a kernel can read") {
   Optimizer<Exec> optimizer;
   const auto group = optimizer.add_group(Muon{.hyperball = true});

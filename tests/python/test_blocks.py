@@ -8,6 +8,7 @@ import unittest
 
 import torch
 from e3nn import o3
+from e3nn.nn import FullyConnectedNet
 from test_muon import saved
 from torch import nn
 
@@ -63,6 +64,8 @@ class Blocks(unittest.TestCase):
             ([(0, (2, 2)), (3, (2, 2))], (7,), "block 1 .* starts at 3; expected it to start at 4"),
             ([(0, (2, 2)), (5, (2, 2))], (9,), "starts at 5"),
             ([(2, 2)], (4,), "expected pairs of an offset and a shape"),
+            (5, (4,), "expected pairs of an offset and a shape"),
+            ([(0, (-1, 2))], (4,), "no negative side"),
             ([(0, (4,))], (4,), "two or more axes"),
         ]:
             with self.assertRaisesRegex(ValueError, f'"w": .*{cause}'):
@@ -90,6 +93,10 @@ class E3nn(unittest.TestCase):
                     sigma = torch.linalg.svdvals(matrix)
                     ratio = math.sqrt(matrix.shape[1] / matrix.shape[0])
                     torch.testing.assert_close(sigma, torch.full_like(sigma, ratio))
+
+    def test_a_last_fully_connected_net_is_the_head(self):
+        groups = param_groups(nn.Sequential(nn.Linear(3, 8), FullyConnectedNet([8, 8, 3])))
+        self.assertEqual([name for name, _ in groups[-1]["params"]], ["0.bias", "1.layer1.weight"])
 
     def test_the_example_learns_and_stays_equivariant(self):
         torch.manual_seed(0)

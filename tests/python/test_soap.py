@@ -82,6 +82,11 @@ class Soap(unittest.TestCase):
             self.assertIs(newer.param_groups[0][key], False)
             self.assertTrue(torch.equal(train(newer, [3]), train(older, [3])))
 
+    def test_a_key_of_the_other_optimizer_gets_a_warning(self):
+        for kind, key in [(SOAP, "hyperball"), (Muon, "kl")]:
+            with self.assertWarnsRegex(Warning, f"'{key}' has no effect"):
+                kind([{"params": parameters([(6, 9)]), key: True}])
+
     def test_a_first_gradient_of_zeros_changes_nothing(self):
         shapes = [(6, 9), (5,)]
         optimizer = SOAP(parameters(shapes), **QUICK)

@@ -91,6 +91,8 @@ class Sweep(ProgramTest):
             {row["label"] for row in rows if "jordan/fp64" in row["name"]},
             {"runs 5", "runs 1,1,1,1,1"},
         )
+        listed = self.call(*"--variants qdwh,jordan --shapes 8x8 --benchmark_list_tests".split())
+        self.assertRegex(listed.stdout, r"(?s)jordan/fast/.*jordan/fp32/native")
         for row in rows:
             self.assertLess(row["error"], 1e-10 if "fp64" in row["name"] else 1e-3, row["name"])
 
@@ -228,9 +230,12 @@ class Sweep(ProgramTest):
         for part in (stored["context"], stored["benchmarks"][0]):
             for key in newer:
                 part.pop(key, None)
+        stored["benchmarks"].append(row("fast/x86", 8, 1))
         self.write("b.json", stored)
         self.assertEqual(self.report("a.json", "b.json").returncode, 0)
         cells = " ".join(Page(self.folder / "report.html").texts)
+        self.assertRegex(cells, r"a \(kmuon 0.0.9\) x, 8 × 8 [^\n]*x86 in fp32 not tried")
+        self.assertIn("a (kmuon 0.0.9) lacks a baseline", cells)
         self.assertRegex(cells, r"(?s)a \(kmuon 0.0.9\).*x86 in fp32 100% 100% 25% 25%")
 
         whole = (self.folder / "a.json").read_text()

@@ -21,6 +21,7 @@ struct Options : torch::optim::OptimizerCloneableOptions<Options<Settings>> {
   void set_lr(double lr) override { settings.lr = lr; }
 };
 
+/// Those of each optimizer.
 using MuonOptions = Options<kmuon::Muon>;
 using SOAPOptions = Options<Soap>;
 

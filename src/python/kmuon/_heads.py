@@ -100,6 +100,8 @@ def _last_layer(parts: list[nn.Module]) -> nn.Module | None:
     if len(layers) > 1 and isinstance(end := layers[-1], CONVOLUTIONS):
         if end.out_channels < end.in_channels:
             return parts[-1]
+    if layers and _e3nn.kind_of(layers[-1]) == "_Layer":  # a FullyConnectedNet at the very end
+        return parts[-1]
     linear = [part for part, layer in zip(parts, layers, strict=True) if _is_linear(layer)]
     return linear[-1] if linear else None
 

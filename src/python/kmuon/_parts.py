@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Sized
 from typing import Any, NamedTuple
 
 import torch
@@ -53,7 +54,7 @@ class Part(NamedTuple):
 
 def parts_of(p: torch.Tensor, group: Group, rule: Rule) -> list[Part]:
     given = group["blocks"] if "blocks" in rule.own_defaults else None
-    if given is None or len(given) == 0:
+    if given is None or (isinstance(given, Sized) and len(given) == 0):
         return [Part(tuple(p.shape))]
     if p.ndim != 1:
         raise ValueError(f"its group has blocks, but it has size {p.shape}; expected one axis")
@@ -69,7 +70,11 @@ def parts_of(p: torch.Tensor, group: Group, rule: Rule) -> list[Part]:
     # No step would change an element that lies in no block.
     end = 0
     for part in sorted(parts, key=lambda part: (part.offset, math.prod(part.shape))):
-        if part.offset != end or min(part.shape, default=0) < 0:
+        if min(part.shape, default=0) < 0:
+            raise ValueError(
+                f"block {part.number} has shape {part.shape}; expected no negative side"
+            )
+        if part.offset != end:
             raise ValueError(
                 f"block {part.number} has shape {part.shape} and starts at {part.offset}; expected "
                 f"it to start at {end}, so that the blocks cover the weight once"

@@ -104,7 +104,7 @@ class MuonRule(Rule):
     _foreign = {
         *_core.setting_names(),
         *_renamed,
-        *"ns variant safety loss_scale loss_scaling role adamw betas".split(),
+        *"ns variant safety loss_scale loss_scaling role adamw betas kl orthogonalize".split(),
         *"partition shard strategy bucket_bytes bf16_wire".split(),
     } - {*_same_in_core, "lr"}
 
@@ -226,18 +226,21 @@ class SoapRule(Rule):
     fills_in_state = False
 
     def settings(self, group: Group, for_vectors: bool) -> str:
-        shampoo_beta = group["shampoo_beta"]
+        # The authors' code has -1 for none.
+        shampoo_beta = None if group["shampoo_beta"] == -1 else group["shampoo_beta"]
         return _bridge.as_json(
             {key: group[key] for key in self._same_in_core}
             | _betas(group["betas"])
             | {
                 "lr": float(group["lr"]),
                 "max_precond_dim": 0 if for_vectors else group["max_precond_dim"],
-                "shampoo_beta": None
-                if shampoo_beta == -1
-                else shampoo_beta,  # the authors' default
+                "shampoo_beta": shampoo_beta,
             }
         )
+
+    def without_effect(self, group: Group) -> dict[str, str]:
+        keys = {"hyperball", "normuon", "cautious_decay"}.intersection(group)
+        return dict.fromkeys(sorted(keys), "kmuon.torch.SOAP")
 
 
 MUON, ADAMW = MuonRule(), AdamWRule()

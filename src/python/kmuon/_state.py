@@ -59,10 +59,8 @@ def checked_layout(
             )
         if float(part.clock(steps)) == 0:
             return Layout(TYPES[type_number], buffers, is_fresh=True)
-        found = {key for key in _own_keys(state, part) if state[key] is not None} - {
-            "step",
-            "master",
-        }
+        found = {key for key in _own_keys(state, part) if state[key] is not None}
+        found -= {"step", "master"}
         if found != (keys := buffers.keys() - {"master"}):
             raise ValueError(
                 f"{what} has the state {', '.join(sorted(found))}; expected "

@@ -49,6 +49,7 @@ double shared_norm(const Engine& engine, const Column& column, const A& a) {
 /// Whether ‖R − I‖ / √s is below the tolerance. A NaN goes on, and so spreads through its matrix.
 template <AnyEngine Engine>
 bool has_converged(const Engine& engine, const PolarMatrices<Engine>& m, double tolerance) {
+  const Phase phase("kmuon::convergence");
   return shared_norm(engine, m.column, m.gram.r - identity()) < tolerance * std::sqrt(m.x.rows());
 }
 

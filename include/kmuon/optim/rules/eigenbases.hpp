@@ -7,7 +7,7 @@ namespace kmuon::detail {
 
 /// The rows or the columns of a batch's matrices. A basis has an eigenvector in each row.
 template <class General>
-struct Side {
+struct BasisSide {
   bool is_right;
   bool is_rotated;  // else it has no Gram matrix and no basis
   General gram, basis;
@@ -27,7 +27,7 @@ class Eigenbases {
     if (right && (!left || m.outputs > m.inputs)) std::swap(sides[0], sides[1]);
   }
 
-  [[nodiscard]] std::span<const Side<General>> rotated_sides() const {
+  [[nodiscard]] std::span<const BasisSide<General>> rotated_sides() const {
     return std::span(sides).first(sides[0].is_rotated + sides[1].is_rotated);
   }
 
@@ -99,11 +99,11 @@ class Eigenbases {
   void rotate_back(General& a, General& spare) const { apply(a, spare, true); }
 
   Engine engine;
-  std::array<Side<General>, 2> sides;  // a rotated one first, and of two the short one
+  std::array<BasisSide<General>, 2> sides;  // a rotated one first, and of two the short one
 
  private:
-  static Side<General> side_of(const RuleMatrices<General>& m, bool is_right, bool is_rotated,
-                               std::size_t rotated) {
+  static BasisSide<General> side_of(const RuleMatrices<General>& m, bool is_right, bool is_rotated,
+                                    std::size_t rotated) {
     const std::size_t end = 2 + 2 * rotated, own = !is_rotated ? 0 : is_right ? end - 2 : 2;
     return {is_right, is_rotated, m.state[own], m.state[own + 1],
             m.state.size() > end ? std::optional(m.state[end + is_right]) : std::nullopt};

@@ -14,11 +14,12 @@ inline void add_hyperball(MatrixWork& work) {
   work.rehearse_at = {1};
 }
 
-/// The clock would not do, since the momentum may be older than the radius.
-struct UnlessSet {
+/// Rounding to 16 bits moves a norm by under 1%. More than that is the caller's write, or the
+/// start.
+struct RadiusFor {
   template <class Real>
   KOKKOS_FUNCTION Real operator()(Real radius, Real norm) const {
-    return radius == 0 ? norm : radius;
+    return norm == 0 || std::abs(norm - radius) < Real(0.01) * norm ? radius : norm;
   }
 };
 
@@ -29,11 +30,15 @@ void step_on_sphere(const auto& engine, const auto& m, double lr) {
   const auto radius = tensor<"b">(m.state.back());
   const auto W = tensor<"bij">(m.weight), X = tensor<"bij">(m.x);
   engine.assign(norm, frobenius_norm(m.weight));
-  engine.assign(radius, map(UnlessSet{}, radius, tensor<"b">(norm)));
+  engine.assign(radius, map(RadiusFor{}, radius, tensor<"b">(norm)));
   for (const double length : {lr, 1.0}) {
     engine.assign(norm, frobenius_norm(m.x));
     engine.assign(X, W - length * radius * map(Divide{}, X, tensor<"b">(norm)));
   }
+  if (lr != 0) return;
+  // PyTorch takes such a step only to make the state, and may then load other weights.
+  engine.assign(X, 0);
+  engine.assign(radius, 0);
 }
 
 }  // namespace kmuon::detail

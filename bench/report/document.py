@@ -73,7 +73,7 @@ def page(parts: Sequence[Part]) -> str:
 def as_csv(table: Table) -> bytes:
     def cell(value: str | Number) -> object:
         if isinstance(value, Number):
-            return "" if math.isnan(value.value) else value.value
+            return "" if math.isnan(value.value) else format(value.value, ".12g")
         # A spreadsheet would take "=x" for a formula, and "3-4" for a date, even in quotes.
         is_safe = re.match(r"\w|$" if table.is_for_program else r"[^\W\d]|$", value)
         return value if is_safe else f"'{value}"

@@ -9,6 +9,7 @@ from document import Number, Part, Plot, Table
 from metrics import (
     HEADLINE,
     LARGEST_ERROR,
+    NATIVE,
     Score,
     Scores,
     comparable,

@@ -21,6 +21,7 @@ svg { width: 100%; height: auto }
 div { overflow-x: auto }
 table { border-collapse: collapse; margin: 1rem 0; font-variant-numeric: tabular-nums }
 th, td { padding: .15rem .7rem; border-bottom: 1px solid #ddd; text-align: left }
+td:first-child { white-space: nowrap }
 summary { cursor: pointer; margin: .3rem 0 }
 </style>
 <h1>Newton–Schulz sweep</h1>"""

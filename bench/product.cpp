@@ -33,6 +33,7 @@ std::vector<EngineKind> engines_for(Precision precision) {
   std::vector<EngineKind> engines;
   for (const std::string_view name : spellings(EngineKind{}).names) {
     const auto kind = parse<EngineKind>(name);
+    if (kind == EngineKind::amx && precision != Precision::int16) continue;  // then it is `x86`
     if (name != "auto" && obstacle(kind, precision, detail::processor_of<Exec>).empty())
       engines.push_back(kind);
   }

@@ -316,7 +316,7 @@ struct Backend {
                          .row_multiple = 16,
                          .vector_bytes = best.fp32.lanes * Index{sizeof(float)},
                          .has_own_threads = false,
-                         .is_tuned = !is_amx,  // it has not been timed on real tiles
+                         .is_tuned = !is_amx,  // no whole step has run on real tiles
                          .ask_system = is_amx ? refusal_of_amx : nullptr};
     if (best.int16.lanes > 0) {
       traits.precisions.insert(traits.precisions.begin(), traits.fast = Precision::int16);

@@ -34,17 +34,22 @@ struct Microkernel<Isa, Format::split_int16> {
   [[gnu::noinline]] void multiply(const Arguments<float>& p, const PanelProduct<float>& panels,
                                   Floats* sums) const {
     const Floats* const left = by_rows_[(panels.left - first_) / p.left.panel_stride];
-    for (int c = 0; c < panels.cols; c += lanes, sums += lanes) {
-      const auto* const right =
-          reinterpret_cast<const Floats*>(panels.right + c / lanes * p.right.panel_stride);
-      Words parts[3][lanes];
-      multiply_bytes(left, right, panels.words, parts);
+    const auto right = [&](int n) {
+      return reinterpret_cast<const Floats*>(panels.right + n * p.right.panel_stride);
+    };
+    // A vector's load waits long for a tile's store, so the whole strip is multiplied first.
+    const int count = (panels.cols + lanes - 1) / lanes;
+    Words strip[width][3][lanes];
+    for (int n = 0; n < count; ++n) multiply_bytes(left, right(n), panels.words, strip[n]);
+    for (int n = 0; n < count; ++n, sums += lanes) {
+      const auto& parts = strip[n];
+      const Floats right_units = right(n)[units];
       KMUON_UNROLL for (int r = 0; r < lanes; ++r) {
         // The parts may wrap around, but their total fits.
         const Words total = (parts[high][r] << 16) + (parts[middle][r] << 8) + parts[low][r];
         sums[r] = Quantizer<Isa, Format::split_int16>::add_scaled(
-            typename Isa::Ints(total), Isa::broadcast(panels.left + units * lanes + r),
-            right[units], panels.accumulates ? sums[r] : Floats{});
+            typename Isa::Ints(total), Isa::broadcast(panels.left + units * lanes + r), right_units,
+            panels.accumulates ? sums[r] : Floats{});
       }
     }
   }

@@ -55,7 +55,9 @@ class Optimizer : public torch::optim::Optimizer {
       session_.reset();  // the caller may now change what shapes a state that has not started
       throw;
     }
-    if (last_step_.skipped) TORCH_WARN("kmuon skipped a step: ", last_step_.reason);
+    if (last_step_.skipped) {
+      TORCH_WARN("kmuon skipped a step: ", last_step_.reason);
+    }
     return loss;
   }
 

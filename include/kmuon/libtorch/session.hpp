@@ -92,8 +92,9 @@ class TorchSession {
         found.first.insert(found.first.end(), list.begin(), list.end());
     };
     for (const auto& group : optimizer.param_groups()) {
-      note(&typeid(group.options()));
-      with_rule<Settings>(group.options(), false, [&](const auto&, const MatrixForm& form) {
+      const auto& options = group.options();
+      note(&typeid(options));
+      with_rule<Settings>(options, false, [&](const auto&, const MatrixForm& form) {
         found.second.push_back(form);
       });
     }

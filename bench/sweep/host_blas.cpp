@@ -79,8 +79,10 @@ std::string HostBlas::version() {
         reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "openblas_get_num_threads"));
     return detail::concat(reinterpret_cast<const char* (*)()>(describe)(), " threads=", threads());
   }
-  Dl_info found{};
-  if (dladdr(dlsym(RTLD_DEFAULT, "sgemm_"), &found) == 0) return "a static BLAS";
+  Dl_info found{}, own{};
+  dladdr(reinterpret_cast<void*>(&HostBlas::version), &own);
+  if (dladdr(dlsym(RTLD_DEFAULT, "sgemm_"), &found) == 0 || found.dli_fbase == own.dli_fbase)
+    return "a static BLAS";
   return std::filesystem::weakly_canonical(found.dli_fname).filename();
 }
 

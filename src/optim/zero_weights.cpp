@@ -1,3 +1,4 @@
+#include <kmuon/comm/agreement.hpp>
 #include <kmuon/optim/zero_weights.hpp>
 
 namespace kmuon::detail {
